@@ -6,8 +6,27 @@ from contextlib import contextmanager
 from typing import Any
 
 
+def printable(text: str) -> str:
+    """Shows line breaks, other control characters and bytes that are not UTF-8 as escapes.
+
+    >>> print(printable("a\\nb"))
+    a\\nb
+    """
+    return "".join(letter if letter.isprintable() else _escape(letter) for letter in text)
+
+
+def _escape(letter: str) -> str:
+    return f"\\x{ord(letter) - 0xDC00:02x}" if "\udc80" <= letter <= "\udcff" else ascii(letter)[1:-1]
+
+
 class Error(Exception):
-    """One message that names the file or option, the value and the remedy."""
+    """A message that names the file or option, the value and the remedy.
+
+    Each argument is one line, so that no file's name can add a line of its own.
+    """
+
+    def __str__(self) -> str:
+        return "\n".join(printable(str(line)) for line in self.args)
 
 
 class BadExample(Error):
@@ -21,8 +40,8 @@ class DamagedDataset(Error):
 class BadExamples(Error):
     """A build found bad examples, and published nothing. `report.bad` has their keys and reasons."""
 
-    def __init__(self, message: str, report: Any = None) -> None:
-        super().__init__(message)
+    def __init__(self, *lines: str, report: Any = None) -> None:
+        super().__init__(*lines)
         self.report = report
 
 

@@ -40,7 +40,7 @@ def _show(out: str, result: dict[str, Any]) -> None:
         for finding in [found for found in result["findings"] if found["kind"] == kind][:_MOST_OF_A_KIND]:
             keys = finding["keys"]
             more = f" and {len(keys) - _MOST_KEYS:,} more" if len(keys) > _MOST_KEYS else ""
-            say(f"  {', '.join(keys[:_MOST_KEYS])}{more}\n    {finding['detail']}")
+            say(f"  {', '.join(keys[:_MOST_KEYS])}{more}", f"    {finding['detail']}")
         if count > _MOST_OF_A_KIND:
             say(f"  and {count - _MOST_OF_A_KIND:,} more; --json lists them all")
     found = ", ".join(f"{count:,} {kind}" for kind, count in counts.items()) or "nothing"

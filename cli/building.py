@@ -23,15 +23,15 @@ def run_build(recipe: str, source: str, out: str, **options: Any) -> int:
         nonlocal has_warned
         if survey.bad and not (has_warned or survey.dry_run or survey.refusal):
             has_warned = True
-            say(f"{survey.bad_count:,} bad example(s) so far; the others are still being read:", sys.stderr)
-            say("\n".join(f"  {key}: {reason}" for key, reason in survey.bad[:_MOST_EARLY_FAULTS]), sys.stderr)
+            say(f"{survey.bad_count:,} bad example(s) so far; the others are still being read:", stream=sys.stderr)
+            say(*(f"  {key}: {reason}" for key, reason in survey.bad[:_MOST_EARLY_FAULTS]), stream=sys.stderr)
         bar.show(done, survey.examples)
 
     with ProgressBar("Listing and pairing") as bar:
         try:
             report = build(recipe, source, out, progress=progress, **options)
         except KeyboardInterrupt:
-            say("Interrupted. The same command goes on from the shards that are finished.", sys.stderr)
+            say("Interrupted. The same command goes on from the shards that are finished.", stream=sys.stderr)
             return 130
     if not report.has_run:
         say("The job is described, and has not run.")
@@ -75,7 +75,7 @@ def _show_summary(report: BuildReport) -> None:
 
 def _show_how_to_load(report: BuildReport, out: str) -> None:
     path = json.dumps(out, ensure_ascii=False) if out.isprintable() else repr(out)
-    say("\nLoad it with:\n\n    import cropfeed")
+    say("", "Load it with:", "", "    import cropfeed")
     if "train" in report.splits:
         crop = usual_crop(report.shortest_training_side, report.scale)
         say(f"    train = cropfeed.train_dataset({path}, crop={crop}, batch_size=16)")

@@ -61,6 +61,8 @@ def build(
     small: Annotated[str | None, _option("What becomes of smaller images.", "resize|squash|drop")] = None,
     warp: Annotated[bool, _option("triplets, video: warp neighbours onto the middle frame.", name="--warp")] = False,
     every: Annotated[int | None, _option("video: keep every Nth frame.", "N")] = None,
+    colour_matrix: Annotated[str | None, _option("video: in place of the files' tags.", "bt601|bt709|bt2020")] = None,
+    colour_range: Annotated[str | None, _option("video: in place of the files' tags.", "limited|full")] = None,
     list_: Annotated[str | None, _option("Take only what this file names, one to a line.", "FILE", "--list")] = None,
     exclude: Annotated[str | None, _option("Leave out what this file names.", "FILE")] = None,
     split: Annotated[str | None, _option("Add all of SOURCE to OUT as this split.", "NAME")] = None,
@@ -68,6 +70,7 @@ def build(
     grey: Annotated[bool, _option("Store one channel.", name="--grey")] = False,
     alpha: Annotated[str | None, _option("Composite on white (the default), or ignore alpha.", "white|drop")] = None,
     float_range: Annotated[tuple[float, float] | None, _option("Black and white in float files.", "LOW HIGH")] = None,
+    to_srgb: Annotated[bool, _option("Convert files with a colour profile to sRGB.", name="--to-srgb")] = False,
     encoding: Annotated[str | None, _option("How pixels are stored (raw).", "raw|tiles|source")] = None,
     shard_size: Annotated[float | None, _option("The size of an average shard (256).", "MB")] = None,
     skip_bad: Annotated[bool, _option("Publish without the bad examples.", name="--skip-bad")] = False,
@@ -102,7 +105,7 @@ def verify(out: Out) -> None:
 
     with ProgressBar("Reading") as bar:
         findings = cropfeed.verify(out, bar.show)
-    say("\n".join(findings) or f"{out} is sound.")
+    say(*findings or [f"{out} is sound."])
     raise typer.Exit(int(bool(findings)))
 
 
@@ -173,5 +176,5 @@ def main() -> None:
     try:
         app(arguments[:cut], prog_name="cropfeed", obj=arguments[cut + 1 :])
     except cropfeed.Error as error:
-        say(f"Error: {error}", sys.stderr)
+        say(*f"Error: {error}".split("\n"), stream=sys.stderr)
         sys.exit(1)

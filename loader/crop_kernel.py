@@ -2,7 +2,6 @@
 
 Its speed has three causes. The next crop is prefetched while this one is written. Results are streamed past the cache,
 which also leaves the cache to the trainer. And 16 pixels are converted at a time, in LLVM's portable vectors.
-The helpers are in this file because Numba's cache notices changes to no other.
 """
 
 from collections.abc import Callable
@@ -11,9 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from cropfeed.transforms.compiling import kernel
 
 ADDRESS, ROW_BYTES, ITEMSIZE, FLIPS = range(4)
 """The columns of a table of crops. A crop starts at ADDRESS, and its values have ITEMSIZE bytes: 4 means float32."""
@@ -94,7 +95,7 @@ def _past_the_cache(builder: Any, store: Any) -> None:
     store.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _copy_row(to: int, source: int, size: int, streams: bool) -> None:
     """Streams the whole cache lines, unless they are too few to pay."""
     head = -to % _CACHE_LINE if streams and size >= 8 * _CACHE_LINE else size
@@ -290,4 +291,4 @@ def crop_kernel(variant: Variant) -> Callable[[int, int, int, np.ndarray, np.nda
 
     # Each variant gets cache files of its own: processes that compile two variants into one index can mix them up.
     fill.__qualname__ = f"fill_{name}"
-    return njit("void(int64, int64, int64, int64[:, ::1], float32[:, :, ::1])", nogil=True, cache=True)(fill)
+    return kernel("void(int64, int64, int64, int64[:, ::1], float32[:, :, ::1])")(fill)

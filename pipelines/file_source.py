@@ -11,12 +11,12 @@ from cropfeed.pipelines.mailbox import Letter
 from cropfeed.pipelines.options import BuildOptions
 from cropfeed.pipelines.pairing import Member, Pairing
 from cropfeed.pipelines.selection import Name
-from cropfeed.pipelines.source import Found, Loaded, Source
+from cropfeed.pipelines.source import Found, Source
 from cropfeed.pipelines.tally import Tally
 from cropfeed.pipelines.templates import Template
 from cropfeed.records.local_storage import DANGLING
 from cropfeed.records.storage import File, Folder
-from cropfeed.transforms.decode import IMAGE_SUFFIXES, probe
+from cropfeed.transforms.decode import IMAGE_SUFFIXES, Decoded, probe
 
 
 def is_image(path: str) -> bool:
@@ -40,7 +40,7 @@ class EveryImage(Source):
         (file,) = members
         yield Example(file.path, split_of_path(file.path), (file,)), [file.path, file.path.rpartition(".")[0]]
 
-    def images(self, example: Example, sketches: bool) -> list[Loaded]:
+    def images(self, example: Example, sketches: bool) -> list[Decoded]:
         images = []
         for file in example.files:
             try:
@@ -55,14 +55,14 @@ class EveryImage(Source):
                 raise BadExample(f"its partner {file.path} {error}") from error
         return images
 
-    def _probe(self, file: File) -> Loaded:
+    def _probe(self, file: File) -> Decoded:
         def read_header() -> Any:
             with self.storage.open(file) as opened:
                 return probe(opened)
 
         return self._sketch(*self.storage.retrying(file.path, read_header))
 
-    def _decode(self, file: File) -> Loaded:
+    def _decode(self, file: File) -> Decoded:
         read = partial(self.storage.read_exactly, file.path, 0, file.size)
         return self._decoded(self.storage.retrying(file.path, read))
 

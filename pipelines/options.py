@@ -19,8 +19,23 @@ _CHOICES = {
     "small": ("resize", "squash", "drop"),
     "encoding": tuple(ENCODINGS),
     "alpha": ("white", "drop"),
+    "colour_matrix": ("bt601", "bt709", "bt2020"),
+    "colour_range": ("limited", "full"),
 }
-_CHANGE_PIXELS = ("scale", "side_by_side", "chop", "min_size", "small", "warp", "grey", "alpha", "float_range")
+_CHANGE_PIXELS = (
+    "scale",
+    "side_by_side",
+    "chop",
+    "min_size",
+    "small",
+    "warp",
+    "grey",
+    "alpha",
+    "float_range",
+    "to_srgb",
+    "colour_matrix",
+    "colour_range",
+)
 _ASSIGN_ROLES = ("input", "target", "pairs")
 
 
@@ -42,6 +57,8 @@ class BuildOptions:
     small: str | None = None
     warp: bool = False
     every: int = 1
+    colour_matrix: str | None = None
+    colour_range: str | None = None
     # All take these.
     target: str | None = None
     encoding: str = "raw"
@@ -53,6 +70,7 @@ class BuildOptions:
     grey: bool = False
     alpha: str = "white"
     float_range: tuple[float, float] | None = None
+    to_srgb: bool = False
     skip_bad: bool = False
     overwrite: bool = False
     dry_run: bool = False
@@ -66,7 +84,7 @@ class BuildOptions:
 
     @property
     def decoding(self) -> Decoding:
-        return Decoding(self.grey, self.alpha, self.float_range)
+        return Decoding(self.grey, self.alpha, self.float_range, self.to_srgb, self.colour_matrix, self.colour_range)
 
     def that_change_pixels(self) -> dict[str, Any]:
         return self._as_json(_CHANGE_PIXELS + ("every",) * (self.every > 1))

@@ -9,7 +9,7 @@ from cropfeed.pipelines.example import Bundle, Example, chance
 from cropfeed.pipelines.job import BuildJob
 from cropfeed.records.manifest import digest_of_json
 
-PIXELS_VERSION = 1
+PIXELS_VERSION = 2
 """Raise it whenever the same files and options would give other shard bytes."""
 
 _EXAMPLES_PER_RANGE = 100_000

@@ -70,7 +70,19 @@ RECIPES = {
             {**_TRIPLET, "scale": 2, "chop": None, "warp": False},
             (steps.align_target, steps.warp_neighbours),
         ),
-        Recipe(VIDEO, {"input": None, "scale": 1, "chop": None, "warp": False, "every": 1}, (steps.align_or_shrink,)),
+        Recipe(
+            VIDEO,
+            {
+                "input": None,
+                "scale": 1,
+                "chop": None,
+                "warp": False,
+                "every": 1,
+                "colour_matrix": None,
+                "colour_range": None,
+            },
+            (steps.align_or_shrink,),
+        ),
         Recipe(
             "denoise",
             {"min_size": 256, "small": "resize"},

@@ -13,12 +13,12 @@ from cropfeed.errors import BadExample, Error
 from cropfeed.pipelines.example import Bad, Example, split_of_path
 from cropfeed.pipelines.listing import Tree, is_hidden
 from cropfeed.pipelines.options import BuildOptions
-from cropfeed.pipelines.source import Found, Loaded, Source
+from cropfeed.pipelines.source import Found, Source
 from cropfeed.pipelines.tally import Tally
 from cropfeed.records import example as tf_example
 from cropfeed.records import tfrecord
 from cropfeed.records.storage import File, Folder
-from cropfeed.transforms.decode import as_stored
+from cropfeed.transforms.decode import Decoded, as_stored
 from cropfeed.transforms.image import Image
 
 Features = dict[str, Any]
@@ -75,7 +75,7 @@ class RecordSource(Source):
         except BadExample:
             return
 
-    def images(self, example: Example, sketches: bool) -> list[Loaded]:
+    def images(self, example: Example, sketches: bool) -> list[Decoded]:
         features = self._features(example)
         self._check_layout(features)
         return self._unpack(features, sketches)
@@ -93,7 +93,7 @@ class RecordSource(Source):
         """The type and the number of values of each feature."""
 
     @abstractmethod
-    def _unpack(self, features: Features, sketches: bool) -> list[Loaded]: ...
+    def _unpack(self, features: Features, sketches: bool) -> list[Decoded]: ...
 
     def _check_layout(self, features: Features) -> None:
         wanted = self._wanted()
@@ -128,7 +128,7 @@ class RawRecords(RecordSource):
             return {"O": (memoryview, 1), "B": (memoryview, 1), "height": (int, 1), "width": (int, 1)}
         return {"shape": (int, 3), "data": (memoryview, 1)}
 
-    def _unpack(self, features: Features, sketches: bool) -> list[Loaded]:
+    def _unpack(self, features: Features, sketches: bool) -> list[Decoded]:
         if self.input_count:
             images = [_shaped(features, name, [*features["height"], *features["width"], 3]) for name in ("O", "B")]
         elif features["shape"][0] in (1, 3):
@@ -137,7 +137,7 @@ class RawRecords(RecordSource):
             raise BadExample(f"has the shape {features['shape']}; it must start with 1 or 3 channels")
         if sketches:
             return [self._sketch(image.shape[0], image.shape[1], image.itemsize) for image in images]
-        return [(as_stored(image, self._decoding), b"") for image in images]
+        return [Decoded(as_stored(image, self._decoding)) for image in images]
 
 
 def _shaped(features: Features, name: str, shape: list[int]) -> Image:

@@ -83,16 +83,16 @@ def report_from(tally: Tally, job: BuildJob, refusal: str | None, stored_bytes: 
 
 def raise_unless_built(report: BuildReport, job: BuildJob) -> None:
     if report.refusal:
-        raise Error(report.refusal)
+        raise Error(*report.refusal.split("\n"))
     if report.bad and not report.dry_run and not (job.options.skip_bad and report.examples):
-        lines = "".join(f"  {bad.key}: {bad.reason}\n" for bad in report.bad)
         unnamed = report.bad_count - len(report.bad)
         remedy = "Mend or remove them, or add --skip-bad to publish the rest" if report.examples else "No other is left"
         raise BadExamples(
-            f"{report.bad_count:,} bad example(s) in {job.source.address}:\n{lines}"
-            + (f"  and {unnamed:,} more\n" if unnamed > 0 else "")
-            + f"Nothing was published. {remedy}.",
-            report,
+            f"{report.bad_count:,} bad example(s) in {job.source.address}:",
+            *(f"  {bad.key}: {bad.reason}" for bad in report.bad),
+            *([f"  and {unnamed:,} more"] if unnamed > 0 else []),
+            f"Nothing was published. {remedy}.",
+            report=report,
         )
     if not report.examples and not report.bad:
         reasons = report.passed_over | {f"smaller than --min-size {job.options.min_size}": report.dropped_small}

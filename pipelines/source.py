@@ -13,11 +13,8 @@ from cropfeed.pipelines.steps import Pictures, sketch
 from cropfeed.pipelines.tally import Tally
 from cropfeed.pipelines.templates import Template
 from cropfeed.records.storage import File, Folder
-from cropfeed.transforms.decode import decode
-from cropfeed.transforms.image import Image
+from cropfeed.transforms.decode import Decoded, decode
 
-Loaded = tuple[Image, bytes]
-"""An image, and the file that it was decoded from, if any."""
 Found = tuple[Example | Bad, list[Name]]
 """An example or a fault, and the names by which a list may mean it."""
 
@@ -52,14 +49,14 @@ class Source(ABC):
         """What the members of one place make."""
 
     @abstractmethod
-    def images(self, example: Example, sketches: bool) -> list[Loaded]:
+    def images(self, example: Example, sketches: bool) -> list[Decoded]:
         """The inputs and then the target; with `sketches`, only their sizes. Raises `BadExample`."""
 
-    def _sketch(self, height: int, width: int, itemsize: int) -> Loaded:
-        return sketch(height, width, self._decoding.channels, itemsize), b""
+    def _sketch(self, height: int, width: int, itemsize: int) -> Decoded:
+        return Decoded(sketch(height, width, self._decoding.channels, itemsize))
 
-    def _decoded(self, file: bytes) -> Loaded:
-        return decode(file, self._decoding), file
+    def _decoded(self, file: bytes) -> Decoded:
+        return Decoded(decode(file, self._decoding), file)
 
     def pictures(self, example: Example, sketches: bool = False) -> Pictures:
         return self._as_pictures(example, self.images(example, sketches))
@@ -68,7 +65,7 @@ class Source(ABC):
         """For each example, in order, a call that any thread may make to get its pictures."""
         return ((example, partial(self.pictures, example)) for example in examples)
 
-    def _as_pictures(self, example: Example, loaded: list[Loaded]) -> Pictures:
-        *inputs, target = (image for image, _ in loaded)
+    def _as_pictures(self, example: Example, loaded: list[Decoded]) -> Pictures:
+        *inputs, target = (one.image for one in loaded)
         names = ["its input", "its target"] if example.span else [file.path for file in example.files]
         return Pictures(inputs, target, names, example.split == "train", loaded)

@@ -20,7 +20,7 @@ def stats(out: Address, *, split: str | None = None, beam_args: Sequence[str] = 
     command = [sys.executable, "-m", "cropfeed", "stats", Scanned.at(out).root, *options]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
-        raise Error(result.stderr.rpartition("\nError: ")[2].removeprefix("Error: ").strip())
+        raise Error(*result.stderr.rpartition("\nError: ")[2].removeprefix("Error: ").strip().splitlines())
     return json.loads(result.stdout)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from cropfeed.errors import BadExample
 from cropfeed.pipelines.options import BuildOptions
+from cropfeed.transforms.decode import Decoded
 from cropfeed.transforms.file_header import MAX_PIXELS
 from cropfeed.transforms.image import Image, chop, widen
 
@@ -24,13 +25,13 @@ class Pictures:
     names: list[str]
     """Of the inputs, then of the target."""
     for_training: bool
-    originals: list[tuple[Image, bytes]]
+    originals: list[Decoded]
     """The images as they were decoded, with their files."""
     ends_scene: bool = False
 
     def file_of(self, image: Image) -> bytes | None:
         """The file that decodes to `image`, but for what is chopped at the bottom and right."""
-        for original, file in self.originals:
+        for original, file, *_ in self.originals:
             if (image.ctypes.data, image.strides) == (original.ctypes.data, original.strides):
                 # One half of a file would be stored at twice its cost.
                 return file if 2 * image.size > original.size else None

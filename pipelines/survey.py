@@ -51,9 +51,9 @@ def _check_templates(tally: Tally, job: BuildJob) -> None:
     paths = tally.first("unmatched") or tally.first("matched")
     if idle and paths:
         raise Error(
-            f"Nothing in {job.source.address} fits {' or '.join(idle)}. Its images have paths such as:\n"
-            + "".join(f"  {path}\n" for path in paths)
-            + "A template is a whole path relative to SOURCE, or to its train, val and test folders."
+            f"Nothing in {job.source.address} fits {' or '.join(idle)}. Its images have paths such as:",
+            *(f"  {path}" for path in paths),
+            "A template is a whole path relative to SOURCE, or to its train, val and test folders.",
         )
 
 

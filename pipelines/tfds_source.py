@@ -10,9 +10,8 @@ from cropfeed.pipelines.example import split_named
 from cropfeed.pipelines.listing import Tree
 from cropfeed.pipelines.options import BuildOptions
 from cropfeed.pipelines.record_source import Features, RecordSource
-from cropfeed.pipelines.source import Loaded
 from cropfeed.records.storage import Storage
-from cropfeed.transforms.decode import probe
+from cropfeed.transforms.decode import Decoded, probe
 
 PREFIX = "tfds:"
 
@@ -39,7 +38,7 @@ class TfdsImages(RecordSource):
     def _wanted(self) -> dict[str, tuple[type, int]]:
         return dict.fromkeys(self._names, (memoryview, 1))
 
-    def _unpack(self, features: Features, sketches: bool) -> list[Loaded]:
+    def _unpack(self, features: Features, sketches: bool) -> list[Decoded]:
         files = [bytes(features[name][0]) for name in self._names]
         if sketches:
             return [self._sketch(*probe(io.BytesIO(file))) for file in files]

@@ -13,11 +13,12 @@ from cropfeed.pipelines.listing import Tree, is_hidden, suffix_of
 from cropfeed.pipelines.options import BuildOptions
 from cropfeed.pipelines.pairing import Pairing
 from cropfeed.pipelines.record_source import position_key
-from cropfeed.pipelines.source import Found, Loaded, Source
+from cropfeed.pipelines.source import Found, Source
 from cropfeed.pipelines.steps import Pictures
 from cropfeed.pipelines.tally import Tally
 from cropfeed.records.storage import File, Folder
 from cropfeed.transforms import video_file
+from cropfeed.transforms.decode import Decoded
 
 
 def is_video(path: str) -> bool:
@@ -66,7 +67,7 @@ class VideoFiles(Source):
         with self.storage.open(file, whole=True) as opened:
             return video_file.scan(opened)
 
-    def images(self, example: Example, sketches: bool) -> list[Loaded]:
+    def images(self, example: Example, sketches: bool) -> list[Decoded]:
         if sketches:
             return [self._sketch(*_frame_of(example).size)]
         ((_, load),) = self.loaders([example], 1)
@@ -89,7 +90,7 @@ class VideoFiles(Source):
                         )
                         yield from ((lost._replace(key=example.key), partial(_fail, reason)) for lost in waiting[done:])
                         break
-                    yield example, partial(replace, self._as_pictures(example, [(image, b"")]), ends_scene=ends_scene)
+                    yield example, partial(replace, self._as_pictures(example, [Decoded(image)]), ends_scene=ends_scene)
 
 
 def _frame_of(example: Example) -> Frame:

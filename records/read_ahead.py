@@ -3,14 +3,16 @@
 import mmap
 
 import numpy as np
-from numba import njit, types
+from numba import types
+
+from cropfeed.transforms.compiling import kernel
 
 _madvise = types.ExternalFunction("madvise", types.intc(types.intp, types.intp, types.intc))
 _MOST_PER_CALL = 1 << 17
 """Linux reads no more than the device's read-ahead size for one call, and this is the usual one."""
 
 
-@njit("(int64[:], int64[:], int64, int64)", nogil=True, cache=True)
+@kernel("(int64[:], int64[:], int64, int64)")
 def _advise(addresses: np.ndarray, lengths: np.ndarray, page: int, advice: int) -> None:
     for i in range(len(addresses)):
         end = addresses[i] + lengths[i]

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import carray, njit, types
+from numba import carray, types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from cropfeed.transforms.compiling import kernel
 
 SIDE = 48
 BAND = 8
@@ -41,13 +43,13 @@ def _copy(_context: Any, _to: Any, _source: Any, _size: Any) -> Any:
     return types.void(types.int64, types.int64, types.int64), generate
 
 
-@njit(cache=True)
+@kernel()
 def _word(address: int) -> Any:
     data = carray(_pointer(address), 4, np.uint8)
     return np.int64(data[0]) | np.int64(data[1]) << 8 | np.int64(data[2]) << 16 | np.int64(data[3]) << 24
 
 
-@njit(cache=True)
+@kernel()
 def tiles_under(cut: Any) -> np.ndarray:
     """The number, top and left of each tile that a cut touches, in the order in which they are stored."""
     down, across = -(-cut.height // SIDE), -(-cut.width // SIDE)
@@ -63,7 +65,7 @@ def tiles_under(cut: Any) -> np.ndarray:
     return tiles
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def find_runs(cuts: np.ndarray, tables: np.ndarray, channels: int) -> tuple[np.ndarray, np.ndarray, int]:
     """The runs of adjacent tiles as (cut, start, length), each cut's decompressed size, and a damaged cut or -1."""
     runs = np.empty((sum([(cut.rows // SIDE + 2) * (cut.columns // SIDE + 2) for cut in cuts]), 3), np.int64)
@@ -83,7 +85,7 @@ def find_runs(cuts: np.ndarray, tables: np.ndarray, channels: int) -> tuple[np.n
     return runs[:count], sizes, -1
 
 
-@njit("(int64[:], int64[:], int64)", nogil=True, cache=True)
+@kernel("(int64[:], int64[:], int64)")
 def concatenate(addresses: np.ndarray, lengths: np.ndarray, to: int) -> None:
     for i in range(len(addresses)):
         _copy(to, addresses[i], lengths[i])
@@ -164,4 +166,4 @@ def restorer(channels: int, itemsize: int) -> Callable[[np.ndarray, np.ndarray, 
 
     # Each variant gets cache files of its own: processes that compile two variants into one index can mix them up.
     restore.__qualname__ = f"restore_{channels}_{itemsize}"
-    return njit(nogil=True, cache=True)(restore)
+    return kernel()(restore)

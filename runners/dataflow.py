@@ -118,7 +118,7 @@ class _Job:
         cause = (tracebacks or messages or ["Dataflow gave no reason."])[-1].strip()
         if "No module named 'cropfeed'" in cause:
             cause = "The workers' image lacks cropfeed. Add --ship_cropfeed to the Beam options."
-        return Error(f"The Dataflow job failed: {self.link}\n{cause}")
+        return Error(f"The Dataflow job failed: {self.link}", *cause.splitlines())
 
 
 @contextmanager

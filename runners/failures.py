@@ -24,4 +24,4 @@ def reporting_errors() -> Iterator[None]:
 
 def reported_error(text: str) -> Error | None:
     found = _MARKED.search(text)
-    return Error(unquote(found[1], errors="surrogateescape")) if found else None
+    return Error(*unquote(found[1]).split("\n")) if found else None

@@ -8,10 +8,10 @@ import math
 from functools import lru_cache
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from cropfeed.transforms.compiling import kernel
 from cropfeed.transforms.image import Image
 
 _TAPS_AT_ONCE = 4
@@ -144,7 +144,7 @@ def _flat_view(image: Image) -> tuple[NDArray[Any], int]:
 _index = np.uint64
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel()
 def _mix(values: Image, starts: Image, weights: Image, rounding: Image, sums: Image, mixed: Image) -> None:
     """Fills `mixed` with the weighted sum of the runs of `values` that begin at `starts`. `sums` is scratch space."""
     count = _index(len(mixed))
@@ -162,14 +162,14 @@ def _mix(values: Image, starts: Image, weights: Image, rounding: Image, sums: Im
         mixed[i] = high if value > high else value
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel()
 def _resample_rows(values: Image, starts: Image, weights: Image, rounding: Image, result: Image) -> None:
     sums = np.empty(result.shape[1], weights.dtype)
     for y in range(len(result)):
         _mix(values, starts[y], weights[y], rounding, sums, result[y])
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel()
 def _shrink(
     values: Image, rows: Image, columns: Image, margin: int, scale: int, weights: Image, rounding: Image, result: Image
 ) -> None:

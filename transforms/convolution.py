@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from cropfeed.transforms.compiling import kernel as compiled
 
 _ROWS, _VECTORS, _LANES = 4, 3, 16
 """A block of sums this large stays in registers, and each value that is loaded serves all its rows."""
@@ -81,7 +83,7 @@ def _sum_block(_context: Any, folds: Any, _numbers: Any) -> Any:
     return types.void(folds, types.UniTuple(types.int64, 7)), generate
 
 
-@njit("(float32[:, ::1], float32[:, ::1], int64, int64, float32[:, ::1])", nogil=True, cache=True)
+@compiled("(float32[:, ::1], float32[:, ::1], int64, int64, float32[:, ::1])")
 def _correlate(image: Any, weights: Any, side: int, channels: int, result: Any) -> None:
     """`weights` has _ROWS - 1 rows of zeros above and below the kernel, or only its left half if it folds."""
     rows, values = len(image) - side + 1, image.shape[1] - (side - 1) * channels

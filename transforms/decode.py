@@ -64,11 +64,16 @@ class Decoding:
         grey: Give one channel in place of three.
         alpha: "white" composites on white; "drop" keeps the colours that are stored under transparent pixels.
         float_range: The values of black and white in a file of floats, which is given in 16 bits.
+        to_srgb: Convert the colours of a file that has an ICC profile to sRGB.
+        colour_matrix, colour_range: For video files, in place of their tags.
     """
 
     grey: bool = False
     alpha: str = "white"
     float_range: tuple[float, float] | None = None
+    to_srgb: bool = False
+    colour_matrix: str | None = None
+    colour_range: str | None = None
 
     def __post_init__(self) -> None:
         if self.alpha not in ("white", "drop"):
@@ -98,6 +103,18 @@ class Header(NamedTuple):
     height: int
     width: int
     itemsize: int
+
+
+class Decoded(NamedTuple):
+    """An image, and what a build must know about the file that it came from."""
+
+    image: Image
+    file: bytes = b""
+    """The file, if the `source` encoding may store it in place of the image."""
+    frames: int = 1
+    """How many frames or pages the file holds. The image is the first."""
+    was_composited: bool = False
+    """Compositing its alpha on white changed some pixel."""
 
 
 def probe(file: BinaryIO) -> Header:

@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
+from cropfeed.transforms.compiling import kernel
 from cropfeed.transforms.image import Image
 
 BINS = 256
@@ -28,7 +28,7 @@ def moments_of(image: Image) -> Moments:
     return Moments(counts @ values, counts @ values**2, counts.reshape(len(counts), BINS, -1).sum(axis=2))
 
 
-@njit(nogil=True, cache=True)
+@kernel()
 def _count(pixels: Any, counts: Any) -> None:
     for pixel in range(np.uint64(len(pixels))):
         for channel in range(np.uint64(pixels.shape[1])):

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from cropfeed.errors import Error
+from cropfeed.transforms.compiling import kernel
 from cropfeed.transforms.degradation import Drawn, Parameter, Stage, Step, draw_whole
 
 
@@ -34,7 +34,7 @@ class Jpeg(Step):
         return images
 
 
-@njit("(float32[::1],)", nogil=True, cache=True)
+@kernel("(float32[::1],)")
 def _to_bytes(values: np.ndarray) -> np.ndarray:
     """One pass, where NumPy would take three."""
     levels = np.empty(len(values), np.uint8)

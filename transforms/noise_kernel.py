@@ -5,20 +5,23 @@ is the same on every processor. The helpers are in this file because Numba's cac
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numba import float32, njit
+from numba import float32
 from numba.extending import intrinsic
+
+from cropfeed.transforms.compiling import kernel
 
 _F, _W, _index = np.float32, np.uint32, np.uint64
 _LEVELS = 256
 _CHUNK = 1024
 _ROOT_HALF_BITS = 0x3F3504F3
-_kernel = {"nogil": True, "cache": True, "error_model": "numpy"}
+_kernel = partial(kernel, error_model="numpy")
 
 
-@njit(forceinline=True, **_kernel)
+@_kernel(forceinline=True)
 def _scramble(word: Any) -> Any:
     """Chris Wellons' lowbias32 permutation."""
     word = _W(_W(word ^ word >> _W(16)) * _W(0x7FEB352D))
@@ -26,7 +29,7 @@ def _scramble(word: Any) -> Any:
     return _W(word ^ word >> _W(16))
 
 
-@njit(forceinline=True, **_kernel)
+@_kernel(forceinline=True)
 def _bits(seed: Any, position: Any, stream: int = 0) -> Any:
     return _scramble(_W(_scramble(_W(_W(position) ^ _W(seed))) + _W((seed >> 31) + stream)))
 
@@ -37,7 +40,7 @@ def _fma(_context: Any, _a: Any, _b: Any, _c: Any) -> Any:
     return float32(float32, float32, float32), lambda _context, builder, _signature, arguments: builder.fma(*arguments)
 
 
-@njit(forceinline=True, **_kernel)
+@_kernel(forceinline=True)
 def _minus_two_log(x: Any) -> Any:
     """By the series of atanh. The library's logarithm would stop the loop from vectorising."""
     word = np.int32(_F(x).view(np.int32) - np.int32(_ROOT_HALF_BITS))
@@ -48,7 +51,7 @@ def _minus_two_log(x: Any) -> Any:
     return _fma(_F(np.int32(word >> 23)), -2 * math.log(2), s * series)
 
 
-@njit(forceinline=True, **_kernel)
+@_kernel(forceinline=True)
 def _normal_pair(seed: Any, position: Any, sigma: Any) -> tuple[Any, Any, Any]:
     """Box and Muller's transform: a radius, and a point on the unit circle. The tails reach 6.7 deviations."""
     radius = sigma * np.sqrt(_minus_two_log(_fma(_F(_bits(seed, position)), 2**-32, 2**-33)))
@@ -60,7 +63,7 @@ def _normal_pair(seed: Any, position: Any, sigma: Any) -> tuple[Any, Any, Any]:
     return radius, _fma(cosine + cosine, cosine, -1), twice_sine * cosine
 
 
-@njit("(float32[:, ::1], float32[::1], int64[::1])", **_kernel)
+@_kernel("(float32[:, ::1], float32[::1], int64[::1])")
 def add_gaussian(images: np.ndarray, sigmas: np.ndarray, seeds: np.ndarray) -> None:
     """Adds noise to each row of `images`, in place."""
     half = _index(images.shape[1] // 2)
@@ -76,7 +79,7 @@ def add_gaussian(images: np.ndarray, sigmas: np.ndarray, seeds: np.ndarray) -> N
             values[-1] += radius * across
 
 
-@njit(**_kernel)
+@_kernel()
 def _poisson(mean: float, seed: Any, position: int) -> tuple[float, int]:
     """One count, and the next unused position: by inversion for small means, else by Hörmann's PTRS."""
     if mean < 10:
@@ -103,14 +106,14 @@ def _poisson(mean: float, seed: Any, position: int) -> tuple[float, int]:
                 return count, position
 
 
-@njit(**_kernel)
+@_kernel()
 def _likely_counts(mean: float) -> tuple[int, int]:
     """The first count and the end of those that are likelier than 2**-32."""
     reach = 6.3 * math.sqrt(mean)
     return max(0, int(mean - reach)), int(mean + reach) + 9
 
 
-@njit(**_kernel)
+@_kernel()
 def _fill_alias_table(mean: float, table: np.ndarray, shares: np.ndarray, reciprocals: np.ndarray) -> None:
     """Walker's table. An entry holds a threshold in its high 32 bits, then the count below it and the count above."""
     width, first = len(table), _likely_counts(mean)[0]
@@ -141,7 +144,7 @@ def _fill_alias_table(mean: float, table: np.ndarray, shares: np.ndarray, recipr
             left += shares[donor] - 1
 
 
-@njit(**_kernel)
+@_kernel()
 def _draw_whole_levels(values: np.ndarray, tables: np.ndarray, seed: Any, start: int, counts: np.ndarray) -> None:
     """Draws the counts for each value's whole level, and leaves in `values` what is beyond it."""
     size, width, entries = _index(len(values)), _W(tables.shape[1]), tables.reshape(-1)
@@ -159,7 +162,7 @@ def _draw_whole_levels(values: np.ndarray, tables: np.ndarray, seed: Any, start:
         counts[i] = np.int32(slots[i])
 
 
-@njit("(float32[:, ::1], float32[::1], int64[::1])", **_kernel)
+@_kernel("(float32[:, ::1], float32[::1], int64[::1])")
 def apply_poisson(images: np.ndarray, peaks: np.ndarray, seeds: np.ndarray) -> None:
     """Replaces each value x of each row, on 0..255, by poisson(peak * x / 255) * 255 / peak. A peak of 0 skips a row.
 
@@ -199,7 +202,7 @@ def apply_poisson(images: np.ndarray, peaks: np.ndarray, seeds: np.ndarray) -> N
                 chunk[i] = counts[i] * unit
 
 
-@njit("(float32[::1],)", **_kernel)
+@_kernel("(float32[::1],)")
 def grey_levels(colours: np.ndarray) -> np.ndarray:
     """The luma of RGB values, in whole levels, for which Poisson noise has tables."""
     levels = np.empty(len(colours) // 3, _F)
@@ -210,7 +213,7 @@ def grey_levels(colours: np.ndarray) -> np.ndarray:
     return levels
 
 
-@njit("(float32[::1], float32[::1])", **_kernel)
+@_kernel("(float32[::1], float32[::1])")
 def add_to_colours(colours: np.ndarray, changes: np.ndarray) -> None:
     for i in range(_index(len(changes))):
         for channel in range(3):

@@ -15,6 +15,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from cropfeed.transforms.compiling import kernel
+
 _ROWS = 8
 _WORD = 4  # bytes that a step takes from each row
 _SUB, _UP, _AVERAGE, _PAETH = 1, 2, 3, 4
@@ -26,7 +28,7 @@ def headroom(row_size: int, height: int) -> int:
     return (1 + min(_ROWS, height)) * row_size
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel()
 def unfilter(buffer: NDArray[np.uint8], start: int, height: int, row_size: int, pixel_size: int) -> bool:
     """Turns the rows at `start`, each led by its filter type, into plain rows that begin at `row_size`.
 
@@ -61,7 +63,7 @@ def unfilter(buffer: NDArray[np.uint8], start: int, height: int, row_size: int, 
     return True
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel()
 def _unfilter_span(
     buffer: NDArray[np.uint8], source: int, target: int, row_size: int, pixel_size: int, first: int, stop: int
 ) -> None:

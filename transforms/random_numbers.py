@@ -1,11 +1,9 @@
-"""Random numbers that are pure functions of a key and a number, so that any of them can be had at once, in any order.
-
-The helpers are in this file because Numba's cache notices changes to no other.
-"""
+"""Random numbers that are pure functions of a key and a number, so that any can be computed without the others."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
+
+from cropfeed.transforms.compiling import kernel
 
 _U = np.uint64
 _ROUNDS = 8
@@ -13,7 +11,7 @@ _FEWEST_HALF_BITS = 3
 """A Feistel network on fewer bits is far from uniform."""
 
 
-@njit(cache=True)
+@kernel()
 def _split_mix(key: np.int64, number: np.int64) -> np.int64:
     z = _U(key) + (_U(number) + _U(1)) * _U(0x9E3779B97F4A7C15)
     z = (z ^ (z >> _U(30))) * _U(0xBF58476D1CE4E5B9)
@@ -21,7 +19,7 @@ def _split_mix(key: np.int64, number: np.int64) -> np.int64:
     return np.int64((z ^ (z >> _U(31))) >> _U(1))
 
 
-@njit("(int64[::1], int64[::1])", cache=True)
+@kernel("(int64[::1], int64[::1])", nogil=False)
 def _mix_into(keys: np.ndarray, numbers: np.ndarray) -> None:
     for i in range(len(keys)):
         keys[i] = _split_mix(keys[i], numbers[i])
@@ -41,7 +39,7 @@ def uniform(key: ArrayLike, *path: ArrayLike) -> np.ndarray:
     return (derive(key, *path) >> 10) / 2**53
 
 
-@njit("(int64[::1], int64, int64[::1])", cache=True)
+@kernel("(int64[::1], int64, int64[::1])", nogil=False)
 def permuted(numbers: np.ndarray, count: int, keys: np.ndarray) -> np.ndarray:
     """Where each number goes in its key's permutation of range(count).
 
