@@ -13,7 +13,8 @@ from cropfeed.pipelines.steps import Pictures, sketch
 from cropfeed.pipelines.tally import Tally
 from cropfeed.pipelines.templates import Template
 from cropfeed.records.storage import File, Folder
-from cropfeed.transforms.decode import Decoded, decode
+from cropfeed.transforms.colour_profile import require_same_colours
+from cropfeed.transforms.decode import Decoded, decode_file
 
 Found = tuple[Example | Bad, list[Name]]
 """An example or a fault, and the names by which a list may mean it."""
@@ -56,7 +57,7 @@ class Source(ABC):
         return Decoded(sketch(height, width, self._decoding.channels, itemsize))
 
     def _decoded(self, file: bytes) -> Decoded:
-        return Decoded(decode(file, self._decoding), file)
+        return decode_file(file, self._decoding)
 
     def pictures(self, example: Example, sketches: bool = False) -> Pictures:
         return self._as_pictures(example, self.images(example, sketches))
@@ -68,4 +69,9 @@ class Source(ABC):
     def _as_pictures(self, example: Example, loaded: list[Decoded]) -> Pictures:
         *inputs, target = (one.image for one in loaded)
         names = ["its input", "its target"] if example.span else [file.path for file in example.files]
+        if inputs:
+            *input_profiles, target_profile = (one.read_profile() for one in loaded)
+            for place, profile in enumerate(input_profiles):
+                name = "its input" if example.span else names[place]
+                require_same_colours(name, profile, names[-1], target_profile)
         return Pictures(inputs, target, names, example.split == "train", loaded)

@@ -10,14 +10,14 @@ from cropfeed.records.cuts import SLACK, Boxes, DamagedCut
 from cropfeed.records.mapping import Memory
 from cropfeed.records.shard_bytes import ShardBytes
 from cropfeed.records.tfrecord import Piece
-from cropfeed.transforms.decode import Decoding, decode
+from cropfeed.transforms.decode import Decoding, decode_stored
 from cropfeed.transforms.image import Image
 from cropfeed.transforms.image_file import encode_png
 
 
 class Encoding(NamedTuple):
     write: Callable[[Image, bytes | None, Decoding], Piece]
-    """Is also given the file that decodes to the image, if there is one."""
+    """Is also given the file that `decode_stored` turns into the image, if there is one."""
     read: Callable[[ShardBytes, np.ndarray, int, Decoding], Boxes]
     """From cuts and the number of channels. Raises `DamagedCut`."""
 
@@ -60,7 +60,7 @@ def _read_source(shards: ShardBytes, cuts: np.ndarray, channels: int, decoding: 
     for cut, address, start in zip(cuts, files.addresses.tolist(), starts, strict=True):
         _, _, length, height, width, itemsize, top, left, rows, columns = cut.tolist()
         try:
-            image = decode(Memory(address, length).array().tobytes(), decoding)
+            image = decode_stored(Memory(address, length).array().tobytes(), decoding)
         except BadExample as error:
             raise DamagedCut(cut, f"its file {error}") from None
         parts = channels // decoding.channels

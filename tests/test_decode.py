@@ -296,12 +296,11 @@ def test_tiff_layouts_and_meanings():
     assert_decodes(tiff(DEEP.transpose(2, 0, 1), planarconfig="separate", bigtiff=True), DEEP)
     assert_decodes(tiff(DEEP[..., 0], "miniswhite"), 65535 - DEEP[..., 0])
     assert_decodes(tiff(RGBA, extrasamples=["unassalpha"]), on_white(RGBA))
-    assert_decodes(tiff(RGBA, extrasamples=["unspecified"]), RGBA[..., :3])
     premultiplied = np.dstack([np.minimum(RGB, RGBA[..., 3:]), RGBA[..., 3]])
     assert_decodes(tiff(premultiplied, extrasamples=["assocalpha"]), premultiplied[..., :3] + ~RGBA[..., 3:])
     assert_decodes(tiff(np.float32(DEEP / 65535)), DEEP, float_range=(0, 1))
     assert_bad(tiff(DEEP.astype(np.int16)), "16-bit samples of the kind INT")
-    assert_bad(tiff(RGB, "minisblack", planarconfig="contig"), "3 channels")
+    assert_bad(tiff(RGB, "minisblack", planarconfig="contig"), "3 bands")
 
 
 def test_camera_raw_is_not_taken_for_its_preview():

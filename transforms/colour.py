@@ -62,8 +62,6 @@ def unpremultiply(image: Image) -> Image:
 def on_white(image: Image) -> Image:
     """Composites the other channels on white by the last one, alpha."""
     full = np.iinfo(image.dtype).max
-    if image[..., -1].min() == full:
-        return image[..., :-1]
 
     def convert(band: Image) -> Image:
         return full - _divide((full - band[..., :-1]).astype(np.uint32) * band[..., -1:], full)

@@ -1,24 +1,32 @@
 """Turns the bytes of an image file into upright grey or RGB pixels, or says why it cannot.
 
 Each `format_*` module has `read_layout(source)`, which reads the header, and `read_samples(data)`, which gives HWC
-grey or RGB, perhaps with alpha, as stored. A module is imported when the first file needs it.
+grey or RGB, perhaps with alpha, as stored. Where its format calls for them, it also has `count_frames(data)`,
+`read_profile(data)` and `require_known_bands(data)`. A module is imported when the first file needs it.
+
+A reader raises `BadExample` for what is wrong with the bytes. Any other error is a fault of the machine or of
+cropfeed, and is raised as it is.
 """
 
 import importlib
 import io
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from types import ModuleType
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 
 from cropfeed.errors import BadExample, Error
 from cropfeed.transforms import colour
-from cropfeed.transforms.file_header import Layout, Source, check_size, damaged, unreadable
+from cropfeed.transforms.colour_profile import Profile, convert_to_srgb, is_srgb
+from cropfeed.transforms.file_header import Layout, Source, check_size, damaged, require_memory, unreadable
 from cropfeed.transforms.image import Image
+
+T = TypeVar("T")
 
 _READ_SUFFIXES = "png apng jpg jpeg jpe jfif jif mpo bmp dib tif tiff webp gif pbm pgm ppm pnm pam npy npz"
 _RAW_SUFFIXES = "3fr arw cr2 cr3 crw dcr dng erf iiq kdc mef mos mrw nef nrw orf pef raf raw rw2 rwl sr2 srf srw x3f"
@@ -64,7 +72,7 @@ class Decoding:
         grey: Give one channel in place of three.
         alpha: "white" composites on white; "drop" keeps the colours that are stored under transparent pixels.
         float_range: The values of black and white in a file of floats, which is given in 16 bits.
-        to_srgb: Convert the colours of a file that has an ICC profile to sRGB.
+        to_srgb: Convert the colours of a file that has a colour profile to sRGB.
         colour_matrix, colour_range: For video files, in place of their tags.
     """
 
@@ -115,6 +123,8 @@ class Decoded(NamedTuple):
     """How many frames or pages the file holds. The image is the first."""
     was_composited: bool = False
     """Compositing its alpha on white changed some pixel."""
+    read_profile: Callable[[], Profile | None] = lambda: None
+    """Gives the colour profile of the image, if it has one. It is read on demand, since only pairs need it."""
 
 
 def probe(file: BinaryIO) -> Header:
@@ -123,7 +133,7 @@ def probe(file: BinaryIO) -> Header:
     Raises:
         BadExample: As `decode` does, for what a header shows. An error of the file itself is raised as it is.
     """
-    _, (height, width, itemsize, orientation) = _identify(Source(file))
+    _, (height, width, itemsize, orientation, _) = _identify(Source(file))
     return Header(width, height, itemsize) if orientation >= _FIRST_TRANSPOSED else Header(height, width, itemsize)
 
 
@@ -138,37 +148,75 @@ def decode(data: bytes, decoding: Decoding = Decoding()) -> Image:
     >>> decode(b"P2 2 1 255 0 200 ").tolist()
     [[[0, 0, 0], [200, 200, 200]]]
     """
+    return decode_file(data, decoding).image
+
+
+def decode_file(data: bytes, decoding: Decoding) -> Decoded:
+    """Like `decode`, but it also gives what a build must know about the file."""
     reader, layout = _identify(Source(io.BytesIO(data)))
-    try:
-        image = reader.read_samples(data)
-    except Exception as error:
-        raise _as_reason(error) from None
-    if image.dtype.kind == "f":
-        image = colour.from_floats(image, decoding.float_range)
-    if (*image.shape[:2], image.itemsize) != layout[:3]:
-        raise damaged("its pixels do not match its header")
-    return as_stored(image, decoding, layout.orientation)
+    read_profile = partial(reader.read_profile, data) if hasattr(reader, "read_profile") else lambda: None
+    profile = read_profile() if decoding.to_srgb else None
+    if profile is None or is_srgb(profile):
+        image, is_converted = _read_samples(partial(reader.read_samples, data), layout, decoding), False
+    elif profile.channels == 4:
+        # The profile describes the inks, which the reader would otherwise turn into RGB by a formula.
+        read = partial(reader.read_samples, data, from_cmyk=lambda inks: convert_to_srgb(~inks, profile))
+        image, is_converted = _read_samples(read, layout, decoding), True
+    else:
+        image = _read_samples(partial(reader.read_samples, data), layout, decoding)
+        image, is_converted = convert_to_srgb(image, profile), True
+    if hasattr(reader, "require_known_bands"):
+        reader.require_known_bands(data)
+    image, was_composited = _without_alpha(image, decoding)
+    return Decoded(
+        as_stored(image, decoding, layout.orientation),
+        file=b"" if is_converted or layout.pages > 1 else data,  # `decode_stored` would give other pixels
+        frames=reader.count_frames(data) if hasattr(reader, "count_frames") else 1,
+        was_composited=was_composited,
+        read_profile=(lambda: None) if is_converted else read_profile,
+    )
+
+
+def decode_stored(data: bytes, decoding: Decoding) -> Image:
+    """Gives the pixels of a file that lies in a dataset with the `source` encoding.
+
+    This is part of the dataset format, so its result must never change: it takes the first page of a TIFF whatever
+    the pages mean, refuses no unnamed band, and ignores colour profiles.
+    """
+    reader, layout = _identify(Source(io.BytesIO(data)), is_stored=True)
+    return as_stored(_read_samples(partial(reader.read_samples, data), layout, decoding), decoding, layout.orientation)
 
 
 def as_stored(image: Image, decoding: Decoding, orientation: int = 1) -> Image:
     """Turns grey or RGB samples, perhaps with alpha, into what `decode` gives."""
-    if image.shape[2] in (2, 4):
-        image = colour.on_white(image) if decoding.alpha == "white" else image[..., :-1]
+    image, _ = _without_alpha(image, decoding)
     if decoding.grey and image.shape[2] == 3:
         image = colour.to_grey(image)
     return _pack(_turn_upright(image, orientation), decoding.channels)
 
 
-def _identify(source: Source) -> tuple[ModuleType, Layout]:
+def _without_alpha(image: Image, decoding: Decoding) -> tuple[Image, bool]:
+    """Also says whether compositing changed a pixel."""
+    if image.shape[2] not in (2, 4):
+        return image, False
+    colours = image[..., :-1]
+    if decoding.alpha == "drop" or image[..., -1].min() == np.iinfo(image.dtype).max:
+        return colours, False
+    composited = colour.on_white(image)
+    return composited, not all(map(np.array_equal, composited, colours))
+
+
+def _identify(source: Source, is_stored: bool = False) -> tuple[ModuleType, Layout]:
     head = source.up_to(0, _SIGNATURE_SIZE)
     signature = _SIGNATURES.match(head)
     if signature is None:
         raise _explain_unknown(head)
-    reader = _reader(signature.lastgroup)
+    name = signature.lastgroup
+    reader = _reader("tiff_page" if is_stored and name == "tiff" else f"format_{name}")
     try:
-        layout = reader.read_layout(source)
+        layout = _with_second_try(partial(reader.read_layout, source))
     except Exception as error:
-        raise source.failure or _as_reason(error) from None
+        raise source.failure or error from None
     if source.failure:
         raise source.failure
     check_size(layout.height, layout.width)
@@ -176,15 +224,33 @@ def _identify(source: Source) -> tuple[ModuleType, Layout]:
 
 
 @cache
-def _reader(name: str) -> ModuleType:
-    return importlib.import_module(f"cropfeed.transforms.format_{name}")
+def _reader(module: str) -> ModuleType:
+    return importlib.import_module(f"cropfeed.transforms.{module}")
 
 
-def _as_reason(error: Exception) -> Exception:
-    """Codecs raise every kind of error on damaged bytes. Only these say nothing about the file."""
-    if isinstance(error, BadExample | MemoryError | ImportError):
-        return error
-    return damaged(" ".join(str(error).split())[:120] or type(error).__name__)
+def _read_samples(read: Callable[[], Image], layout: Layout, decoding: Decoding) -> Image:
+    image = _with_second_try(read, layout.height * layout.width)
+    if image.dtype.kind == "f":
+        image = colour.from_floats(image, decoding.float_range)
+    if (*image.shape[:2], image.itemsize) != layout[:3]:
+        raise damaged("its pixels do not match its header")
+    return image
+
+
+def _with_second_try(read: Callable[[], T], pixels: int = 0) -> T:
+    """Believes that a file is bad only if it fails twice with memory to spare.
+
+    One failure is not enough, because another thread may have freed the memory that the codec lacked.
+    """
+    try:
+        return read()
+    except BadExample:
+        require_memory(pixels)
+    try:
+        return read()
+    except BadExample:
+        require_memory(pixels)
+        raise
 
 
 def _explain_unknown(head: bytes) -> BadExample:

@@ -2,7 +2,11 @@
 
 import io
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
 
 from cropfeed.errors import BadExample
 
@@ -10,6 +14,9 @@ MAX_PIXELS = 200_000_000
 ORIENTATION_TAG = 274
 
 _BLOCK = 1024
+_EXIF_TYPES = {1: "B", 4: "I", 9: "I"}
+# No codec takes more than this for its own state, and for each pixel.
+_CODEC_BYTES, _CODEC_BYTES_PER_PIXEL = 128 << 20, 16
 
 
 class Layout(NamedTuple):
@@ -19,6 +26,8 @@ class Layout(NamedTuple):
     width: int
     itemsize: int
     orientation: int = 1
+    pages: int = 1
+    """How many pages make the one image: 3 where each colour has its own."""
 
 
 def truncated() -> BadExample:
@@ -31,6 +40,31 @@ def damaged(detail: object) -> BadExample:
 
 def unreadable(what: str) -> BadExample:
     return BadExample(f"is {what}, which cropfeed cannot read; export it to PNG")
+
+
+def unknown_bands(count: int, names: str, remedy: str = "save the wanted ones as a grey or RGB image") -> BadExample:
+    return BadExample(f"holds {count} bands ({names}), which are not known to be grey, RGB or alpha; {remedy}")
+
+
+def damaged_by(error: Exception) -> BadExample:
+    return damaged(" ".join(str(error).split())[:120] or type(error).__name__)
+
+
+@contextmanager
+def as_damage(*kinds: type[Exception]) -> Iterator[None]:
+    """Wraps a call to a library that reports bad bytes with these kinds of error. Any other error passes through."""
+    try:
+        yield
+    except kinds as error:
+        raise damaged_by(error) from None
+
+
+def require_memory(pixels: int = 0) -> None:
+    """Raises `MemoryError` if a codec that has just failed on an image of this size may have lacked memory.
+
+    libjpeg, libwebp, libdeflate and LittleCMS report a failed allocation with the same error as bad bytes.
+    """
+    np.empty(_CODEC_BYTES + _CODEC_BYTES_PER_PIXEL * pixels, np.uint8)
 
 
 def check_size(height: int, width: int) -> None:
@@ -121,16 +155,29 @@ class SourceFile(io.RawIOBase):
 
 def exif_orientation(exif: bytes) -> int:
     """Gives the orientation, 1 to 8, in an EXIF block. One that is missing or broken is 1, as in a viewer."""
+    value = exif_value(exif, ORIENTATION_TAG)
+    return value if value in range(1, 9) else 1
+
+
+def exif_value(exif: bytes, *tags: int, field: str | None = None) -> Any:
+    """Gives the number or short text of the last tag, or None. The tags before it lead to its directory.
+
+    `field` is the value's format for `struct`, where the type of the tag does not give it.
+    """
     exif = exif.removeprefix(b"Exif\0\0")
     order = "<" if exif.startswith(b"II") else ">"
     try:
-        (directory,) = struct.unpack_from(order + "I", exif, 4)
-        (count,) = struct.unpack_from(order + "H", exif, directory)
-        for entry in range(directory + 2, directory + 2 + 12 * count, 12):
-            tag, kind = struct.unpack_from(order + "HH", exif, entry)
-            if tag == ORIENTATION_TAG:
-                (value,) = struct.unpack_from(order + {1: "B", 4: "I", 9: "I"}.get(kind, "H"), exif, entry + 8)
-                return value if 1 <= value <= 8 else 1
+        (value,) = struct.unpack_from(order + "I", exif, 4)
+        for wanted in tags:
+            (count,) = struct.unpack_from(order + "H", exif, value)
+            for entry in range(value + 2, value + 2 + 12 * count, 12):
+                tag, kind = struct.unpack_from(order + "HH", exif, entry)
+                if tag == wanted:
+                    layout = (field or _EXIF_TYPES.get(kind, "H")) if wanted == tags[-1] else "I"
+                    (value,) = struct.unpack_from(order + layout, exif, entry + 8)
+                    break
+            else:
+                return None
     except struct.error:
-        pass
-    return 1
+        return None
+    return value

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cropfeed.transforms import colour
-from cropfeed.transforms.file_header import Layout, Source, damaged, truncated, unreadable
+from cropfeed.transforms.colour_profile import Profile, embedded_profile
+from cropfeed.transforms.file_header import Layout, Source, damaged, truncated, unknown_bands, unreadable
 from cropfeed.transforms.image import Image
 
 _FILE_HEADER, _OS2_HEADER, _WINDOWS_HEADER, _HEADER_WITH_ALPHA = 14, 12, 40, 56
@@ -48,6 +49,23 @@ def read_samples(data: bytes) -> Image:
         else:
             samples = _split_by_masks(rows.view(f"<u{bmp.bits // 8}")[:, : bmp.width], _read_masks(source, bmp))
     return samples[::-1] if bmp.height > 0 else samples
+
+
+def require_known_bands(data: bytes) -> None:
+    """The fourth byte of a plain 32-bit pixel should be padding, but some writers keep a band in it."""
+    bmp = _read_format(Source(io.BytesIO(data)))
+    if (bmp.bits, bmp.compression) == (32, _PLAIN):
+        fourth = np.frombuffer(data, np.uint8, 4 * bmp.width * abs(bmp.height), bmp.pixels_at)[3::4]
+        if fourth.min() != fourth.max():
+            raise unknown_bands(4, "red, green, blue and one without a name", "save it as RGB, or as a PNG with alpha")
+
+
+def read_profile(data: bytes) -> Profile | None:
+    source = Source(io.BytesIO(data))
+    if _read_format(source).header_size != 124:
+        return None
+    kind, start, length = source.unpack("<56x4s52xII", _FILE_HEADER)
+    return embedded_profile(source.up_to(_FILE_HEADER + start, length), 3) if kind == b"DEBM" else None
 
 
 def _read_format(source: Source) -> _Format:

@@ -5,12 +5,14 @@ are read here.
 """
 
 import io
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
+from cropfeed.errors import BadExample
 from cropfeed.transforms import colour
-from cropfeed.transforms.file_header import Layout, Source, damaged
+from cropfeed.transforms.file_header import Layout, Source, as_damage, damaged
 from cropfeed.transforms.image import Image
 
 _SCREEN_SIZE = 13
@@ -41,7 +43,10 @@ def read_samples(data: bytes) -> Image:
     frame = _read_first_frame(source)
     code_size = source.exactly(frame.pixels_at, 1)[0]
     codes = data[frame.pixels_at + 1 : _skip_blocks(source, frame.pixels_at + 1)]
-    indices = PIL.Image.frombytes("P", (frame.width, frame.height), codes, "gif", code_size, frame.interlaced, -1)
+    if not frame.width * frame.height:
+        raise damaged("its first frame is empty")
+    with as_damage(ValueError):
+        indices = PIL.Image.frombytes("P", (frame.width, frame.height), codes, "gif", code_size, frame.interlaced, -1)
     colours = np.frombuffer(frame.palette, np.uint8).reshape(-1, 3)
     palette = np.column_stack([colours, np.full(len(colours), 255, np.uint8)])
     if frame.transparent is not None:
@@ -51,6 +56,23 @@ def read_samples(data: bytes) -> Image:
     screen = np.zeros((frame.layout.height, frame.layout.width, 4), np.uint8)
     screen[frame.top :, frame.left :][: frame.height, : frame.width] = colour.look_up(np.asarray(indices), palette)
     return screen
+
+
+def count_frames(data: bytes) -> int:
+    source = Source(io.BytesIO(data))
+    count, position = 1, _read_first_frame(source).pixels_at + 1
+    with suppress(BadExample):  # a cut after the first frame loses no pixel that is used
+        while True:
+            position = _skip_blocks(source, position)
+            introducer = source.exactly(position, 1)[0]
+            if introducer == _FRAME:
+                count += 1
+                position += 11 + len(_read_palette(source, position + 10, source.exactly(position + 9, 1)[0]))
+            elif introducer == _EXTENSION:
+                position += 2
+            elif introducer:
+                break
+    return count
 
 
 def _read_first_frame(source: Source) -> _Frame:

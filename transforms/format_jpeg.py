@@ -7,15 +7,16 @@ cannot touch a pixel are taken out of the bytes, and the file is tried again.
 import io
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import simplejpeg
 
 from cropfeed.transforms import colour
-from cropfeed.transforms.file_header import Layout, Source, damaged, exif_orientation, truncated, unreadable
+from cropfeed.transforms.colour_profile import Profile, embedded_profile, exif_profile
+from cropfeed.transforms.file_header import Layout, Source, damaged, exif_orientation, exif_value, truncated, unreadable
 from cropfeed.transforms.image import Image
 
-_END, _SCAN, _JFIF, _EXIF, _ADOBE = 0xD9, 0xDA, 0xE0, 0xE1, 0xEE
+_END, _SCAN, _JFIF, _EXIF, _APP2, _ADOBE = 0xD9, 0xDA, 0xE0, 0xE1, 0xE2, 0xEE
 _PROGRESSIVE = 0xC2
 _FRAMES = (0xC0, 0xC1, _PROGRESSIVE)
 # libjpeg cannot tell a whole arithmetic-coded image from a cut one.
@@ -31,13 +32,16 @@ _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
 _SEARCH_BLOCK = 1 << 14
 _SURPLUS_WARNING = re.compile(r"(\d+) extraneous bytes before marker 0x(\w\w)")
 _MOST_PADDINGS = 64
+_ICC = b"ICC_PROFILE\0"
+# In the index of an MPO file. Pictures of the other classes are previews, gain maps or depth maps.
+_PICTURE_COUNT_TAG, _PICTURE_LIST_TAG, _MULTI_FRAME_CLASS = 0xB001, 0xB002, 2
 
 
 def read_layout(source: Source) -> Layout:
     return _read_header(source)[0]
 
 
-def read_samples(data: bytes) -> Image:
+def read_samples(data: bytes, from_cmyk: Callable[[Image], Image] = colour.from_inverted_cmyk) -> Image:
     source = Source(io.BytesIO(data))
     _, components, has_more_scans = _read_header(source)
     if has_more_scans:
@@ -46,7 +50,36 @@ def read_samples(data: bytes) -> Image:
         samples = _decode_strictly(data, components)
     except ValueError:
         samples = _decode_without_padding(_essentials(source), components)
-    return colour.from_inverted_cmyk(samples) if components == 4 else samples
+    return from_cmyk(samples) if components == 4 else samples
+
+
+def count_frames(data: bytes) -> int:
+    """Counts the views of a stereo, multi-angle or panorama MPO file."""
+    for marker, start, length in _segments(Source(io.BytesIO(data))):
+        if marker < _JFIF:
+            break
+        if marker == _APP2 and data.startswith(b"MPF\0", start):
+            index = data[start + 4 : start + length]
+            count, first = exif_value(index, _PICTURE_COUNT_TAG), exif_value(index, _PICTURE_LIST_TAG, field="I")
+            if count and first:
+                classes = index[first + (2 if index.startswith(b"II") else 1) :: 16][:count]
+                return 1 + classes[1:].count(_MULTI_FRAME_CLASS)
+    return 1
+
+
+def read_profile(data: bytes) -> Profile | None:
+    pieces, exif, components = [], b"", 0
+    for marker, start, length in _segments(Source(io.BytesIO(data))):
+        if marker == _APP2 and data.startswith(_ICC, start):
+            pieces.append(data[start + len(_ICC) : start + length])  # each begins with its number and their count
+        elif marker == _EXIF and not exif and data.startswith(b"Exif\0\0", start):
+            exif = data[start : start + length]
+        elif marker in _FRAMES:
+            components = data[start + 5]
+        elif marker == _SCAN and components:
+            break
+    icc = b"".join(piece[2:] for piece in sorted(pieces))
+    return embedded_profile(icc, components) or (exif_profile(exif) if components == 3 else None)
 
 
 def _segments(source: Source) -> Iterator[tuple[int, int, int]]:
@@ -106,6 +139,8 @@ def _require_all_scans(source: Source) -> None:
             unfinished = [(component, set(range(64))) for component in source.exactly(start, length)[6::3]]
         elif marker == _SCAN:
             scan = source.exactly(start, length)
+            if length < 3:
+                raise damaged("a scan's header is too short")
             first, last, precision = scan[-3:] if progressive else (0, 63, 0)
             for component, coefficients in unfinished:
                 if component in scan[1:-3:2] and precision & 0x0F == 0:

@@ -2,13 +2,15 @@
 
 import io
 import re
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cropfeed.errors import BadExample
 from cropfeed.transforms import colour
-from cropfeed.transforms.file_header import Layout, Source, damaged, truncated, unreadable
+from cropfeed.transforms.file_header import Layout, Source, as_damage, damaged, truncated, unknown_bands
 from cropfeed.transforms.image import Image
 
 _LONGEST_HEADER = 1 << 14
@@ -54,8 +56,20 @@ def read_samples(data: bytes) -> Image:
     return ~pixels if kind in b"14" else pixels
 
 
-def _read_format(source: Source) -> _Format:
-    head = source.up_to(0, _LONGEST_HEADER)
+def count_frames(data: bytes) -> int:
+    """A binary file may hold several images, one straight after the other."""
+    source = Source(io.BytesIO(data))
+    count = position = 0
+    with suppress(BadExample):
+        while data.startswith((b"P4", b"P5", b"P6", b"P7"), position):
+            kind, start, width, height, top, channels = _read_format(source, position)
+            row_size = (width + 7) // 8 if kind == b"4" else width * channels * (1 if top <= 255 else 2)
+            count, position = count + 1, position + start + height * row_size
+    return max(count, 1)
+
+
+def _read_format(source: Source, position: int = 0) -> _Format:
+    head = source.up_to(position, _LONGEST_HEADER)
     kind = head[1:2]
     if found := _BITMAP_HEADER.match(head):
         netpbm = _Format(kind, found.end(), int(found[1]), int(found[2]), 1, 1)
@@ -72,11 +86,12 @@ def _read_format(source: Source) -> _Format:
 
 def _parse_pam_header(header: bytes) -> _Format:
     fields = dict(re.findall(rb"(?m)^(\w+)[ \t]+(\w+)", header))
-    width, height, top, depth = (int(fields[name]) for name in (b"WIDTH", b"HEIGHT", b"MAXVAL", b"DEPTH"))
+    with as_damage(KeyError, ValueError):
+        width, height, top, depth = (int(fields[name]) for name in (b"WIDTH", b"HEIGHT", b"MAXVAL", b"DEPTH"))
     meaning = fields.get(b"TUPLTYPE", b"RGB" if depth == 3 else b"GRAYSCALE")
     colours = _PAM_CHANNELS.get(meaning.removesuffix(b"_ALPHA"))
     if colours is None or depth != colours + meaning.endswith(b"_ALPHA"):
-        raise unreadable(f"a PAM file with {depth} channels that are not grey, RGB or alpha")
+        raise unknown_bands(depth, fields.get(b"TUPLTYPE", b"without names").decode())
     return _Format(b"7", len(header), width, height, top, depth)
 
 

@@ -4,8 +4,9 @@ import io
 import math
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -13,12 +14,15 @@ from numpy.typing import NDArray
 
 from cropfeed.errors import BadExample
 from cropfeed.transforms import colour
-from cropfeed.transforms.file_header import Layout, Source, SourceFile, check_size, damaged, truncated
+from cropfeed.transforms.file_header import Layout, Source, SourceFile, as_damage, check_size, damaged, truncated
 
 _MAGIC = b"\x93NUMPY"
 _LONGEST_HEADER = 1 << 14
 _LARGEST_COMPRESSED_ARRAY = 1 << 30
 _READ_BLOCK = 1 << 22
+# zipfile raises NotImplementedError for a version or flag that it does not know.
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeDecodeError)
+_ENCRYPTED = 1
 _TYPE = re.compile(rb"""['"]descr['"]:\s*['"]([<>|=]?(?:b1|[ui][1248]|f[248])|\|O)['"]""")
 _ORDER = re.compile(rb"""['"]fortran_order['"]:\s*(True|False)""")
 _SHAPE = re.compile(rb"""['"]shape['"]:\s*\(([\d\sL,]*)\)""")
@@ -44,9 +48,32 @@ def read_samples(data: bytes) -> NDArray[Any]:
         stored = np.empty(array.size, np.uint8)
         for start in range(0, array.size, _READ_BLOCK):
             block = stored[start : start + _READ_BLOCK]
-            block[:] = np.frombuffer(file.read(len(block)), np.uint8, len(block))
+            values = file.read(len(block))
+            if len(values) < len(block):
+                raise truncated()
+            block[:] = np.frombuffer(values, np.uint8)
     samples = stored.view(array.dtype).reshape(array.shape, order="F" if array.fortran_order else "C")
     return colour.stretch(samples.view(np.uint8), 1) if array.dtype == bool else samples
+
+
+def count_frames(data: bytes) -> int:
+    """Counts the arrays of an NPZ file that are images too. A label or a matrix of 3x3 or 4x4 numbers is none."""
+    if data.startswith(_MAGIC):
+        return 1
+    count = 0
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        chosen = _choose_member(archive)
+        for member in archive.infolist():
+            if member is not chosen and _is_readable(member):
+                with suppress(BadExample, ValueError, *_ZIP_ERRORS), archive.open(member) as file:
+                    count += min(_read_header(file).shape[:2]) > 4
+    return 1 + count
+
+
+def _is_readable(member: zipfile.ZipInfo) -> bool:
+    # Only these two methods let zipfile bound what it decompresses.
+    is_bounded = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+    return is_bounded and not member.flag_bits & _ENCRYPTED
 
 
 @contextmanager
@@ -59,10 +86,9 @@ def _open_array(source: Source) -> Iterator[tuple[_Array, IO[bytes]]]:
             raise truncated()
         yield array, whole
         return
-    with zipfile.ZipFile(whole) as archive:
+    with as_damage(*_ZIP_ERRORS), zipfile.ZipFile(whole) as archive:
         member = _choose_member(archive)
-        # Only these two methods let zipfile bound what it decompresses.
-        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        if not _is_readable(member):
             raise BadExample("is compressed in a way that NumPy does not write; save it with numpy.savez_compressed")
         with archive.open(member) as file:
             array = _read_header(file)
@@ -97,7 +123,7 @@ def _read_header(file: IO[bytes]) -> _Array:
     if dtype is None or not (dtype.kind in "bf" or (dtype.kind == "u" and dtype.itemsize <= 2)):
         held = "values that are no plain numbers" if dtype is None else f"{dtype.name} values, whose range is unknown"
         raise BadExample(f"holds {held}; save it as uint8, uint16 or floats")
-    return _Array(_image_shape(tuple(map(int, re.findall(rb"\d+", shape[1])))), dtype, order[1] == b"True")
+    return _Array(_image_shape(tuple(map(int, re.findall(rb"\d{1,20}", shape[1])))), dtype, order[1] == b"True")
 
 
 def _image_shape(shape: tuple[int, ...]) -> tuple[int, int, int]:

@@ -9,7 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cropfeed.transforms import colour
-from cropfeed.transforms.file_header import Layout, Source, damaged, exif_orientation, truncated, unreadable
+from cropfeed.transforms.colour_profile import Profile, chromaticity_profile, cicp_profile, embedded_profile
+from cropfeed.transforms.file_header import (
+    Layout,
+    Source,
+    damaged,
+    exif_orientation,
+    require_memory,
+    truncated,
+    unreadable,
+)
 from cropfeed.transforms.image import Image
 
 _SIGNATURE_SIZE = 8
@@ -22,6 +31,8 @@ _ONE_PASS = ((0, 0, 1, 1),)
 _ADAM7 = ((0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1))
 _BEST_DEFLATE_RATIO = 1032
 _SURPLUS = 4096  # bytes that a sloppy encoder may have compressed after the last row
+_LARGEST_PROFILE = 1 << 24
+_UNIT = 100_000  # of the numbers in gAMA and cHRM
 
 
 class _Format(NamedTuple):
@@ -48,6 +59,8 @@ def read_samples(data: bytes) -> Image:
     samples = _decompress(png, chunks[b"IDAT"])
     transparent = chunks[b"tRNS"]
     if png.colour_type == _INDEXED:
+        if len(chunks[b"PLTE"]) % 3:
+            raise damaged("its palette is incomplete")
         palette = np.frombuffer(chunks[b"PLTE"], np.uint8).reshape(-1, 3)
         if transparent:
             alpha = np.frombuffer(transparent.ljust(len(palette), b"\xff"), np.uint8, len(palette))
@@ -58,6 +71,44 @@ def read_samples(data: bytes) -> Image:
         opaque = (samples != (np.frombuffer(transparent, ">u2") & top)).any(axis=2)
         samples = np.dstack([samples, opaque * samples.dtype.type(top)])
     return colour.stretch(samples, top)
+
+
+def count_frames(data: bytes) -> int:
+    chunks = _chunks_before_pixels(data)
+    # Without a frame control before it, the image that we read is a picture apart from the animation.
+    return max(1, int.from_bytes(chunks.get(b"acTL", b"")[:4]) + (b"fcTL" not in chunks))
+
+
+def read_profile(data: bytes) -> Profile | None:
+    """Takes the colour chunks in the order of precedence that the standard gives them."""
+    chunks = _chunks_before_pixels(data)
+    if len(code_points := chunks.get(b"cICP", b"")) == 4 and (profile := cicp_profile(*code_points[:2])):
+        return profile
+    if b"iCCP" in chunks:
+        try:
+            icc = zlib.decompressobj().decompress(chunks[b"iCCP"].partition(b"\0")[2][1:], _LARGEST_PROFILE)
+        except zlib.error:
+            require_memory()
+            icc = b""
+        is_colour = _read_format(data[_SIGNATURE_SIZE : _SIGNATURE_SIZE + _FRAMING + 13]).colour_type & 2
+        if profile := embedded_profile(icc, 3 if is_colour else 1):
+            return profile
+    gamma, points = int.from_bytes(chunks.get(b"gAMA", b"")[:4]), chunks.get(b"cHRM", b"")
+    if b"sRGB" in chunks or not (gamma or points):
+        return None
+    chromaticities = tuple(value / _UNIT for value in struct.unpack(">8I", points)) if len(points) == 32 else None
+    return chromaticity_profile(chromaticities, _UNIT / gamma if gamma else None)
+
+
+def _chunks_before_pixels(data: bytes) -> dict[bytes, bytes]:
+    chunks, position = {}, _SIGNATURE_SIZE
+    while position + _FRAMING <= len(data):
+        length, kind = struct.unpack_from(">I4s", data, position)
+        if kind == b"IDAT":
+            break
+        chunks[kind] = data[position + 8 : position + 8 + length]
+        position += length + _FRAMING
+    return chunks
 
 
 def _read_format(chunk: bytes) -> _Format:

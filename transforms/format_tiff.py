@@ -1,178 +1,223 @@
-"""Reads the first page of a TIFF with tifffile, which gives samples as they are stored, in any depth and layout."""
+"""Reads TIFF. A file's pages may be frames, previews, or the bands of one image, and only its description says which.
+
+The descriptions of ImageJ, OME and tifffile are understood. tifffile's own `series` would parse every page, and open
+other files that an OME description names.
+"""
 
 import io
-import logging
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import json
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
 
 import numpy as np
-import tifffile
 from numpy.typing import NDArray
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, SAMPLEFORMAT
+from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from cropfeed.errors import BadExample
-from cropfeed.transforms import colour, format_jpeg
-from cropfeed.transforms.file_header import (
-    ORIENTATION_TAG,
-    Layout,
-    Source,
-    SourceFile,
-    check_size,
-    damaged,
-    truncated,
-    unreadable,
-)
+from cropfeed.transforms import colour
+from cropfeed.transforms.colour_profile import Profile, embedded_profile, exif_profile
+from cropfeed.transforms.file_header import Layout, Source, damaged, unknown_bands
+from cropfeed.transforms.image import Image
+from cropfeed.transforms.tiff_page import COLOUR_CHANNELS, first_page, interpret, page_layout, page_samples
 
-_DNG_VERSION_TAG, _INK_SET_TAG = 50706, 332
-_SENSOR_DATA = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
-_COLOUR_CHANNELS = {
-    PHOTOMETRIC.MINISWHITE: 1,
-    PHOTOMETRIC.MINISBLACK: 1,
-    PHOTOMETRIC.PALETTE: 1,
-    PHOTOMETRIC.RGB: 3,
-    PHOTOMETRIC.YCBCR: 3,
-    PHOTOMETRIC.SEPARATED: 4,
-}
-_COMPRESSIONS = frozenset(
-    COMPRESSION[name]
-    for name in (
-        *("NONE", "PACKBITS", "LZW", "DEFLATE", "ADOBE_DEFLATE", "ZSTD", "LZMA"),
-        *("JPEG", "CCITTRLE", "CCITTFAX3", "CCITTFAX4"),
-    )
-)
-# tifffile skips a broken tag and takes its default, which for these means other pixels.
-_PIXEL_TAGS = frozenset((256, 257, 258, 259, 262, 266, 273, 274, 277, 278, 279, 284, 317, 320, 322, 323, 338, 339))
+_RGB = ("red", "green", "blue")
+_COLOUR_NAMES = {(True, False, False): "red", (False, True, False): "green", (False, False, True): "blue"}
+_ALPHAS = ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
+_ICC_TAG, _OLD_SUBFILE_TAG, _OLD_REDUCED = 34675, 255, 2
+_MOST_BANDS = 1 << 16  # bounds the work that a false description can cause
 
-# tifffile logs what it dislikes. Drop that for our own calls only: the outcome is pixels or a reason.
-_this_thread = threading.local()
-logging.getLogger("tifffile").addFilter(lambda record: not getattr(_this_thread, "is_reading", False))
+
+class _Band(NamedTuple):
+    """A band of the first frame that has a page of its own."""
+
+    page: int
+    name: str = ""
+    colour: str = ""
+
+
+class _Stack(NamedTuple):
+    """What the description says about the pages."""
+
+    bands: tuple[_Band, ...] = ()
+    pages: int = 1
 
 
 def read_layout(source: Source) -> Layout:
-    with _first_page(source) as page:
-        _refuse_camera_raw(page)
-        _require_pixel_tags(source, page)
-        _require_known_samples(page)
-        orientation = page.tags.valueof(ORIENTATION_TAG)
-        itemsize = 1 if page.bitspersample <= 8 or page.photometric == PHOTOMETRIC.PALETTE else 2
-        height, width = int(page.imagelength), int(page.imagewidth)
-        return Layout(height, width, itemsize, int(orientation) if orientation in range(1, 9) else 1)
+    with first_page(source) as first:
+        colours = COLOUR_CHANNELS.get(first.photometric)
+        if colours and first.samplesperpixel > colours + 1:
+            raise _unnamed_bands(first)
+        layout = page_layout(source, first)
+        pages = _image_pages(first)
+        for page in pages:
+            if page.planarconfig not in (1, 2):  # tifffile would leave part of the image's memory unwritten
+                raise damaged("it does not say how its samples are arranged")
+            if page is not first and (page_layout(source, page)[:3], page.dtype) != (layout[:3], first.dtype):
+                raise damaged("its colour planes differ in size or depth")
+        return layout._replace(pages=len(pages))
 
 
-def read_samples(data: bytes) -> NDArray[Any]:
-    with _first_page(Source(io.BytesIO(data))) as page:
-        _require_whole_segments(page, data)
-        planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
-        samples = np.moveaxis(planes, 0, 2).reshape(page.imagelength, page.imagewidth, page.samplesperpixel)
-        return _interpret(samples.view(np.uint8) if samples.dtype == bool else samples, page)
+def read_samples(data: bytes, from_cmyk: Callable[[Image], Image] = colour.from_inverted_cmyk) -> NDArray[Any]:
+    with first_page(Source(io.BytesIO(data))) as first:
+        planes = []
+        for page in _image_pages(first):
+            samples = page_samples(page, data)
+            has_extra = page.samplesperpixel > COLOUR_CHANNELS[page.photometric]
+            # A band that is full everywhere is padding or opaque alpha, and holds nothing to lose.
+            if has_extra and page.extrasamples not in _ALPHAS and samples[..., -1].min() < 2**page.bitspersample - 1:
+                raise _unnamed_bands(page)
+            planes.append(interpret(samples, page, from_cmyk))
+        return planes[0] if len(planes) == 1 else np.dstack(planes)
 
 
-@contextmanager
-def _first_page(source: Source) -> Iterator[Any]:
-    file: Any = SourceFile(source)
-    _this_thread.is_reading = True
+def count_frames(data: bytes) -> int:
+    offsets: set[int] = set()
+    count, stack = 0, _Stack()
+    # Damage to a later page touches no pixel that is used.
+    with suppress(BadExample), first_page(Source(io.BytesIO(data))) as first:
+        stack = _read_stack(first)
+        for page in first.parent.pages:
+            if page.offset in offsets:
+                break
+            offsets.add(page.offset)
+            is_preview = page.is_reduced or page.tags.valueof(_OLD_SUBFILE_TAG) == _OLD_REDUCED
+            # Slide scanners do not mark the levels of their pyramids.
+            is_level = first.is_tiled and page.imagewidth < first.imagewidth
+            count += page is first or not (is_preview or is_level or page.is_mask)
+    # The slices of a very large stack have no pages of their own.
+    return max(1, max(count, stack.pages if len(offsets) == 1 else 0) // max(1, len(stack.bands)))
+
+
+def read_profile(data: bytes) -> Profile | None:
+    with first_page(Source(io.BytesIO(data))) as first:
+        icc = first.tags.valueof(_ICC_TAG)
+        is_colour = first.photometric == PHOTOMETRIC.PALETTE or len(_image_pages(first)) > 1
+        channels = 3 if is_colour else COLOUR_CHANNELS[first.photometric]
+    profile = embedded_profile(icc, channels) if isinstance(icc, bytes) else None
+    return profile or (exif_profile(data) if channels == 3 else None)
+
+
+def _unnamed_bands(page: Any) -> BadExample:
+    colours = COLOUR_CHANNELS[page.photometric]
+    known = {1: "grey", 3: "red, green, blue", 4: "cyan, magenta, yellow, black"}[colours]
+    return unknown_bands(page.samplesperpixel, f"{known} and {page.samplesperpixel - colours} more")
+
+
+def _image_pages(first: Any) -> list[Any]:
+    """Gives the first page alone, or the pages of red, green and blue."""
+    bands = _read_stack(first).bands
+    if len(bands) < 2:
+        return [first]
+    by_colour = {band.colour: band.page for band in bands}
+    if len(bands) != 3 or set(by_colour) != set(_RGB):
+        names = [band.name or band.colour or f"channel {number}" for number, band in enumerate(bands[:8], 1)]
+        raise unknown_bands(len(bands), ", ".join(name[:40] for name in names) + (", ..." if len(bands) > 8 else ""))
     try:
-        # Microscopy formats would have all their pages read on opening.
-        with (
-            tifffile.TiffFile(file, is_lsm=False, is_ndpi=False, is_scanimage=False) as tiff,
-            np.errstate(all="ignore"),
-        ):
-            if not tiff.pages:
-                raise truncated()
-            yield tiff.pages.first
-    finally:
-        _this_thread.is_reading = False
+        pages = [first.parent.pages[by_colour[name]] for name in _RGB]
+    except IndexError:
+        raise damaged("some of its colour planes are missing") from None
+    if any(page.samplesperpixel != 1 or page.photometric != PHOTOMETRIC.MINISBLACK for page in pages):
+        raise unknown_bands(3, "each a page that is not plain grey")
+    return pages
 
 
-def _refuse_camera_raw(page: Any) -> None:
-    """Most camera raw is a TIFF whose first page is a preview, and would pass for the photograph."""
-    pages = [page, *(page.pages[:8] if page.subifds else ())]
-    if _DNG_VERSION_TAG in page.tags or any(each.photometric in _SENSOR_DATA for each in pages):
-        raise unreadable("a camera raw file")
-    if page.is_reduced:
-        raise unreadable("a camera raw file or another TIFF that begins with a preview")
+def _read_stack(first: Any) -> _Stack:
+    # An editor that merges the planes into one RGB page may keep the description that they had.
+    is_merged = first.samplesperpixel > 1 and not first.parent.pages.is_multipage
+    if is_merged or not first.description:
+        return _Stack()
+    if first.is_ome:
+        return _ome_stack(first)
+    if first.is_imagej:
+        return _imagej_stack(first.parent.imagej_metadata or {})
+    return _shaped_stack(first) if first.is_shaped else _Stack()
 
 
-def _require_pixel_tags(source: Source, page: Any) -> None:
-    layout = page.parent.tiff
-    (count,) = source.unpack(layout.tagnoformat, page.offset)
-    for entry in range(count):
-        (tag,) = source.unpack(layout.byteorder + "H", page.offset + layout.tagnosize + entry * layout.tagsize)
-        if tag in _PIXEL_TAGS and tag not in page.tags:
-            raise damaged(f"its tag {tag} cannot be read")
-    if "PhotometricInterpretation" not in page.tags:
-        raise damaged("it does not say what its samples mean")
+def _imagej_stack(metadata: dict[str, Any]) -> _Stack:
+    """Channels come first in ImageJ's order of pages, and are red, green and blue unless the file says otherwise."""
+    count = min(int(metadata.get("channels", 1)), _MOST_BANDS)
+    labels, tables = metadata.get("Labels", []), metadata.get("LUTs", [])
+    labels = [labels] if isinstance(labels, str) else labels
+    if [_colour_named(label) for label in labels] == list(_RGB):
+        count = 3  # what ImageJ calls an RGB stack may be saved as three slices
+    bands = []
+    for page in range(count):
+        name = labels[page].partition("\n")[0] if page < len(labels) else ""
+        if len(tables) == count > 1 and metadata.get("mode") != "grayscale":
+            shown_as = _colour_of(*tables[page][:, -1])
+        elif name and metadata.get("mode") not in ("composite", "color"):
+            shown_as = _colour_named(name)
+        else:
+            shown_as = _colour_named(name) or (_RGB[page] if count == 3 else "")
+        bands.append(_Band(page, name, shown_as))
+    return _Stack(tuple(bands), int(metadata.get("images", 1)))
 
 
-def _require_known_samples(page: Any) -> None:
-    if page.compression not in _COMPRESSIONS:
-        raise unreadable(f"a TIFF with the compression {_name(page.compression)}")
-    colours = _COLOUR_CHANNELS.get(page.photometric)
-    is_plain = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB)
-    # Only the JPEG decoder turns YCbCr into RGB, and only where it sees all three channels.
-    is_whole_jpeg = page.compression == COMPRESSION.JPEG and page.planarconfig == 1
-    if colours is None or (page.photometric == PHOTOMETRIC.YCBCR and not is_whole_jpeg):
-        raise unreadable(f"a TIFF in the colour space {_name(page.photometric)}")
-    if page.samplesperpixel - colours not in (0, 1) or page.imagedepth != 1 or page.tags.valueof(_INK_SET_TAG, 1) != 1:
-        raise unreadable(f"a TIFF with {page.samplesperpixel} channels that are not grey, RGB, CMYK or alpha")
-    is_integer = page.sampleformat == SAMPLEFORMAT.UINT and page.bitspersample in range(1, 17)
-    is_float = page.sampleformat == SAMPLEFORMAT.IEEEFP and page.bitspersample in (16, 32, 64)
-    if not (is_integer or (is_float and is_plain and page.samplesperpixel == colours)):
-        raise BadExample(
-            f"holds {page.bitspersample}-bit samples of the kind {_name(page.sampleformat)}, which cropfeed cannot "
-            "read in this form; save it as uint8, uint16, or grey or RGB floats"
-        )
+def _ome_stack(first: Any) -> _Stack:
+    try:
+        root = ElementTree.fromstring(first.description)
+    except ElementTree.ParseError:
+        raise damaged("its OME description, which says what its pages are, cannot be read") from None
+    pixels = root.find("{*}Image/{*}Pixels")
+    if pixels is None:
+        return _Stack()
+    channels = pixels.findall("{*}Channel")
+    count = min(int(pixels.get("SizeC", 1)) // first.samplesperpixel, _MOST_BANDS)
+    faster_axes = pixels.get("DimensionOrder", "XYC")[2:].partition("C")[0]
+    step = math.prod(int(pixels.get(f"Size{axis}", 1)) for axis in faster_axes)
+    pages = {channel: channel * step for channel in range(count)}
+    for planes in pixels.findall("{*}TiffData"):
+        if int(planes.get("FirstZ", 0)) == int(planes.get("FirstT", 0)) == 0:
+            channel = int(planes.get("FirstC", 0))
+            # A channel may lie in another file of the same acquisition.
+            if planes.findtext("{*}UUID", root.get("UUID")) != root.get("UUID"):
+                pages.pop(channel, None)
+            elif channel in pages:
+                pages[channel] = int(planes.get("IFD", 0))
+    bands = []
+    for channel, page in pages.items():
+        attributes = channels[channel].attrib if channel < len(channels) else {}
+        name, rgba = attributes.get("Name", ""), int(attributes.get("Color", -1)) % 2**32
+        bands.append(_Band(page, name, _colour_named(name) or _colour_of(*rgba.to_bytes(4)[:3])))
+    return _Stack(tuple(bands))
 
 
-def _require_whole_segments(page: Any, data: bytes) -> None:
-    """Refuses missing strips and tiles, which tifffile would fill with zeros."""
-    if page.is_tiled:
-        check_size(page.tiledepth * page.tilelength, page.tilewidth)
-    count = np.prod(page.chunked)
-    offsets, sizes = page.dataoffsets, page.databytecounts
-    if min(len(offsets), len(sizes)) < count or not all(offsets) or not all(sizes):
-        raise damaged("some of its strips or tiles are missing")
-    for offset, size in zip(offsets, sizes, strict=False):
-        if offset + size > len(data):
-            raise truncated()
-        if page.compression == COMPRESSION.JPEG:
-            _require_whole_jpeg(page, data[offset : offset + size])
-
-
-def _require_whole_jpeg(page: Any, segment: bytes) -> None:
-    """tifffile's JPEG decoder pads damaged data without a word, so the strict one reads it first."""
-    stream = page.jpegtables[:-2] + segment[2:] if page.jpegtables else segment
-    layout = format_jpeg.read_layout(Source(io.BytesIO(stream)))
-    check_size(layout.height, layout.width)
-    format_jpeg.read_samples(stream)
-
-
-def _interpret(samples: NDArray[Any], page: Any) -> NDArray[Any]:
-    if samples.dtype.kind == "f":
-        return samples
-    count = _COLOUR_CHANNELS[page.photometric]
-    top = 2**page.bitspersample - 1
-    if page.photometric == PHOTOMETRIC.PALETTE:
-        # The palette has 16 bits, but writers put 8 in its high byte, in both, or against the standard in the low.
-        palette = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
-        colours = colour.look_up(samples[..., 0], palette.astype(np.uint8))
+def _shaped_stack(first: Any) -> _Stack:
+    """`tifffile.imwrite` records the shape of the array, and makes pages of all but its last axes."""
+    try:
+        description = json.loads(first.shaped_description)
+        shape, axes = [int(size) for size in description["shape"]], str(description.get("axes", "")).upper()
+    except (ValueError, KeyError, TypeError):
+        return _Stack()
+    while len(shape) > 2 and shape[-1] == 1 != first.shape[-1]:
+        shape, axes = shape[:-1], axes[:-1]
+    outer = shape[: -len(first.shape)]
+    if tuple(shape[len(outer) :]) != first.shape or math.prod(outer) <= 1:
+        return _Stack()
+    if axes:
+        has_bands_last = "Y" in axes[: len(outer)] and axes[-1] not in "XZT"
     else:
-        colours = colour.stretch(samples[..., :count], top)
-    if page.photometric == PHOTOMETRIC.MINISWHITE:
-        colours = ~colours
-    elif page.photometric == PHOTOMETRIC.SEPARATED:
-        colours = colour.from_inverted_cmyk(~colours)
-    if samples.shape[2] == count or page.extrasamples == (EXTRASAMPLE.UNSPECIFIED,):
-        return colours
-    with_alpha = np.dstack([colours, colour.stretch(samples[..., count:], top)])
-    if page.extrasamples != (EXTRASAMPLE.ASSOCALPHA,):
-        return with_alpha
-    if page.photometric not in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB):
-        raise unreadable(f"a TIFF in the colour space {_name(page.photometric)} with premultiplied alpha")
-    return colour.unpremultiply(with_alpha)
+        has_bands_last = len(first.shape) == 2 and shape[-1] < shape[-3] and 2 * shape[-1] <= shape[-2]
+    if has_bands_last:
+        raise unknown_bands(
+            shape[-1],
+            f"the last axis of an array of shape {tuple(shape)}",
+            "save the wanted ones as a grey or RGB image, or if it is a stack of slices, save it with the axes ZYX",
+        )
+    for place, (axis, count) in enumerate(zip(axes, outer, strict=False)):
+        if axis in "CSE" and count > 1:  # channels, samples or wavelengths
+            step, is_rgb = math.prod(outer[place + 1 :]), count == 3 and axis != "E"
+            bands = (_Band(band * step, colour=_RGB[band] if is_rgb else "") for band in range(min(count, _MOST_BANDS)))
+            return _Stack(tuple(bands), math.prod(outer))
+    return _Stack(pages=math.prod(outer))
 
 
-def _name(value: object) -> object:
-    return getattr(value, "name", value)
+def _colour_named(name: str) -> str:
+    return next((each for each in _RGB if name.strip().lower() in (each, each[0])), "")
+
+
+def _colour_of(red: int, green: int, blue: int) -> str:
+    return _COLOUR_NAMES.get((bool(red), bool(green), bool(blue)), "")

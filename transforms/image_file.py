@@ -30,17 +30,22 @@ def read_image(
     grey: bool = False,
     alpha: str = "white",
     float_range: tuple[float, float] | None = None,
+    to_srgb: bool = False,
 ) -> Image:
     """Gives the pixels that a build would store for this file: HWC, uint8 or uint16, RGB or one channel if `grey`.
+
+    With `to_srgb`, a file that has another colour profile is converted to sRGB.
 
     Raises:
         cropfeed.Error: The file cannot be read, or is no whole image.
     """
-    decoding = Decoding(grey, alpha, float_range)
+    decoding = Decoding(grey, alpha, float_range, to_srgb)
     try:
-        return decode(Path(path).read_bytes(), decoding)
+        data = Path(path).read_bytes()
     except OSError as error:
         raise Error(f"{path}: cannot be read: {error.strerror or error}") from error
+    try:
+        return decode(data, decoding)
     except BadExample as error:
         raise BadExample(f"{path}: {error}") from None
 
