@@ -7,10 +7,10 @@ import numpy as np
 import PIL.Image
 import pytest
 import tifffile
+from test_decode import DEEP, RGB, RGBA, assert_bad, assert_decodes, bmp, noise, on_white, saved, tiff, written
 
 import cropfeed
 from cropfeed.transforms import decode as decoding
-from test_decode import DEEP, RGB, RGBA, assert_bad, assert_decodes, bmp, noise, on_white, saved, tiff, written
 
 PLANES = RGB.transpose(2, 0, 1)
 STORED = Path(__file__).parent / "data" / "stored-files"

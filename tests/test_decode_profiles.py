@@ -94,6 +94,7 @@ DISAGREEING = {
     "BMP": (PLAIN, tagged_bmp(PROPHOTO), "no colour profile.*ProPhoto"),
     "a profile in pieces": (PLAIN, tagged(PROPHOTO + bytes(100_000), "JPEG"), "ProPhoto"),
     "a camera in Adobe RGB": (camera_jpeg(b"R03"), PLAIN, "Adobe RGB.*no colour profile"),
+    "a name that is not ASCII": (PLAIN, tagged(ADOBE.replace(b"Adobe RGB", b"Ad\xf6be RGB")), "the colour profile"),
     "linear": (PLAIN, with_chunks(gAMA=numbers(1)), "gamma 1"),
     "P3": (PLAIN, with_chunks(cHRM=numbers(*D65, *P3_PRIMARIES)), "red at x=0.68"),
     "HDR": (PLAIN, with_chunks(cICP=b"\x09\x10\0\1"), "transfer 16"),

@@ -181,5 +181,8 @@ def _describe(profile: Profile | None) -> str:
         return "no colour profile (so sRGB)"
     from PIL import ImageCms
 
-    name = profile.name or ImageCms.ImageCmsProfile(io.BytesIO(profile.icc)).profile.profile_description
+    try:
+        name = profile.name or ImageCms.ImageCmsProfile(io.BytesIO(profile.icc)).profile.profile_description
+    except ValueError:  # Pillow fails on an old profile whose description is not ASCII
+        name = None
     return f"the colour profile {(name or 'unnamed').strip()[:80]!r}"
