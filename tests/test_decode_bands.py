@@ -174,7 +174,7 @@ def test_a_new_dataset_of_stored_files_has_the_colours(tmp_path):
     (tmp_path / "in").mkdir()
     (tmp_path / "in/planes.tif").write_bytes(COLOUR_PLANES["imagej composite"])
     (tmp_path / "in/slices.tif").write_bytes(FRAMES["tiff"][0])
-    cropfeed.build("denoise", tmp_path / "in", tmp_path / "out", encoding="source")
+    cropfeed.build("sr", tmp_path / "in", tmp_path / "out", scale=2, encoding="source")
     data = cropfeed.open(tmp_path / "out")
     np.testing.assert_array_equal(data["planes.tif"]["target"], RGB)
     np.testing.assert_array_equal(data["slices.tif"]["target"], np.dstack([SLICES[0]] * 3))
@@ -189,7 +189,7 @@ def stored_picture():
 def test_a_released_dataset_of_stored_files_keeps_its_pixels():
     picture = stored_picture()
     expected = {
-        "bands-last.tif": picture[0, ..., None],
+        "bands-last.tif": picture[0, :, :4, None],
         "fourth-byte.bmp": picture[..., :3],
         "no-alpha-tag.tif": on_white(picture[..., :4]),
         "planes.tif": picture[..., :1],
