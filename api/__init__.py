@@ -9,7 +9,7 @@ Names are imported when first used, so that loading needs no Beam and building n
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cropfeed.errors import BadExamples, DamagedDataset, Error
+from cropfeed.errors import BadExample, BadExamples, DamagedDataset, Error
 
 if TYPE_CHECKING:
     from cropfeed.loader.dataset import Dataset, open
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from cropfeed.pipelines.build import build
     from cropfeed.pipelines.report import BuildReport
     from cropfeed.pipelines.stats import stats
+    from cropfeed.records.output import clean
     from cropfeed.records.verification import verify
     from cropfeed.transforms.blur import Blur
     from cropfeed.transforms.chain import OneOf
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "BadExample",
     "BadExamples",
     "Blur",
     "BuildReport",
@@ -48,6 +50,7 @@ __all__ = [
     "Subsample",
     "audit",
     "build",
+    "clean",
     "eval_dataset",
     "open",
     "read_image",
@@ -66,6 +69,7 @@ _NAMES_BY_MODULE = {
     "pipelines.stats": ("stats",),
     "pipelines.build": ("build",),
     "pipelines.report": ("BuildReport",),
+    "records.output": ("clean",),
     "records.verification": ("verify",),
     "transforms.blur": ("Blur",),
     "transforms.chain": ("OneOf",),

@@ -58,6 +58,13 @@ def _show_summary(report: BuildReport) -> None:
         say(f"Built {report.examples:,} examples ({splits}) in {report.seconds:.1f} s.")
         shards = f"{report.shards_written:,} shard(s) written, {report.shards_reused:,} reused"
         say(f"{size_text(report.stored_bytes)} in {report.out}: {shards}.")
+    if report.added is not None:
+        say(f"Since the last build: {report.added:,} example(s) added, {report.removed:,} removed.")
+    if report.replaced_bytes:
+        say(
+            f"Replaced files take {size_text(report.replaced_bytes)}. They are kept for a day, for programs that have "
+            "the dataset open; `cropfeed clean OUT` removes them now."
+        )
     say("By folder:")
     say_rows(((folder, f"{count:,}") for folder, count in report.folders.items()), _MOST_FOLDERS)
     if report.passed_over:
@@ -68,6 +75,12 @@ def _show_summary(report: BuildReport) -> None:
         say(f"Lines of --exclude that matched nothing include {', '.join(report.unused_exclusions)}.")
     if report.dropped_small:
         say(f"Dropped {report.dropped_small:,} image(s) smaller than --min-size.")
+    if report.several_frames:
+        say(f"Took only the first of several frames or pages in {report.several_frames:,} example(s).")
+    if report.composited:
+        say(
+            f"Composited the alpha of {report.composited:,} example(s) on white; --alpha drop keeps the stored colours."
+        )
     if report.bad:
         say(f"{'Found' if report.dry_run else 'Left out'} {report.bad_count:,} bad example(s):")
         say_rows([f"{key}: {reason}"] for key, reason in report.bad)

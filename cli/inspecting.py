@@ -1,6 +1,8 @@
 """What `cropfeed inspect` shows."""
 
 import json
+import shlex
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -10,6 +12,7 @@ from cropfeed.cli.terminal import say, say_rows
 from cropfeed.loader.catalog import read_manifests
 from cropfeed.pipelines.options import flag_name
 from cropfeed.pipelines.report import size_text
+from cropfeed.records.manifest import Source
 from cropfeed.records.stored_split import StoredSplit
 
 
@@ -31,11 +34,25 @@ def show_dataset(out: str, as_json: bool) -> None:
         counts = ", ".join(f"{split[f'{kind}s']:,} {kind}(s)" for kind in ("clip", "cut", "gap"))
         say(f"{name}: {counts}; windows: {windows} frames")
     for source in manifest.sources:
-        flags = "".join(f" {flag_name(name)} {value}" for name, value in (source.pairing | source.options).items())
-        say(f"{', '.join(source.splits)} from {source.address}{flags}")
+        say(f"{', '.join(source.splits)} from {shlex.join(_arguments_of(source))}")
         if source.dropped_small:
             say(f"  {source.dropped_small:,} image(s) smaller than --min-size were dropped")
         say_rows([f"left out {bad['key']}: {bad['reason']}"] for bad in source.left_out)
+
+
+def _arguments_of(source: Source) -> Iterator[str]:
+    """SOURCE and the options, as `cropfeed build` takes them."""
+    yield source.address
+    chosen = {name: getattr(source.selection, name) for name in ("list", "exclude", "val_fraction")}
+    options: dict[str, Any] = source.pairing | chosen | {"split": source.added_as} | source.options
+    for name, value in options.items():
+        if value is True:
+            yield flag_name(name)
+        elif name == "float_range":
+            yield from (flag_name(name), *map(str, value))
+        elif value:
+            for one in value if isinstance(value, list) else [value]:
+                yield from (flag_name(name), str(one))
 
 
 def _describe(split: StoredSplit) -> dict[str, Any]:

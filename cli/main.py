@@ -64,7 +64,9 @@ def build(
     colour_matrix: Annotated[str | None, _option("video: in place of the files' tags.", "bt601|bt709|bt2020")] = None,
     colour_range: Annotated[str | None, _option("video: in place of the files' tags.", "limited|full")] = None,
     list_: Annotated[str | None, _option("Take only what this file names, one to a line.", "FILE", "--list")] = None,
-    exclude: Annotated[str | None, _option("Leave out what this file names.", "FILE")] = None,
+    exclude: Annotated[
+        list[str] | None, _option("Leave out what this file names. Repeat it for several.", "FILE")
+    ] = None,
     split: Annotated[str | None, _option("Add all of SOURCE to OUT as this split.", "NAME")] = None,
     val_fraction: Annotated[float | None, _option("Move this share of train to val.", "F")] = None,
     grey: Annotated[bool, _option("Store one channel.", name="--grey")] = False,
@@ -107,6 +109,14 @@ def verify(out: Out) -> None:
         findings = cropfeed.verify(out, bar.show)
     say(*findings or [f"{out} is sound."])
     raise typer.Exit(int(bool(findings)))
+
+
+@app.command()
+def clean(out: Out) -> None:
+    """Remove the files that updates have replaced, which are otherwise kept for a day."""
+    from cropfeed.pipelines.report import size_text
+
+    say(f"Freed {size_text(cropfeed.clean(out))}.")
 
 
 @app.command()

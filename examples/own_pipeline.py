@@ -8,14 +8,22 @@ import sys
 import apache_beam as beam
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
+import cropfeed
 from cropfeed.pipelines.build import build_job
 from cropfeed.pipelines.example import Bundle, Example
 from cropfeed.pipelines.job import BuildJob
 from cropfeed.pipelines.stages import Commit, FindExamples, PlanShards, WriteShards
 
 
+def is_detailed(example: Example, job: BuildJob) -> bool:
+    try:
+        return job.source.pictures(example).target.std() > 5
+    except cropfeed.BadExample:
+        return True  # The build then names it, together with all other bad examples.
+
+
 def keep_detailed(examples: Bundle[Example], job: BuildJob) -> Bundle[Example]:
-    return Bundle([example for example in examples.items if job.source.pictures(example).target.std() > 5])
+    return Bundle([example for example in examples.items if is_detailed(example, job)])
 
 
 def main(source: str, out: str) -> None:
@@ -27,4 +35,7 @@ def main(source: str, out: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    try:
+        main(*sys.argv[1:])
+    except cropfeed.Error as error:
+        sys.exit(f"{type(error).__name__}: {error}")

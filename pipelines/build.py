@@ -7,14 +7,15 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
-from cropfeed.errors import explain_os_errors
+from cropfeed.errors import Error, explain_os_errors
 from cropfeed.pipelines.job import BuildJob, describe_job
 from cropfeed.pipelines.progress import Progress, following
-from cropfeed.pipelines.replacing import published_manifest, sources_to_keep
+from cropfeed.pipelines.replacing import earlier_run, published_manifest, sources_to_keep
 from cropfeed.pipelines.report import BuildReport, raise_unless_built, report_from
 from cropfeed.pipelines.tally import Tally
 from cropfeed.pipelines.unchanged import LastBuild
 from cropfeed.records.storage import Address
+from cropfeed.runners.failures import reported_error
 from cropfeed.runners.launch import Launch, choose_launch
 
 
@@ -41,7 +42,7 @@ def build(
         if job.options.dry_run:
             launch = choose_launch([], {})
         job = replace(job, is_watched=launch.waits)
-        with _claimed(job, letters):
+        with _claimed(job, letters) as job:
             # Only on a disk is it cheap to list twice, and to look at every shard.
             is_remote = job.source.storage.is_remote or job.output.storage.is_remote
             is_near = launch.is_local and not (job.options.dry_run or is_remote)
@@ -54,24 +55,42 @@ def build(
 def build_job(recipe: str, source: Address, out: Address, **options: Any) -> Iterator[BuildJob]:
     """For a Beam pipeline of your own, made of the transforms in `cropfeed.pipelines.stages`.
 
-    It takes the arguments of `build`, and holds OUT. Run the pipeline to its end inside the block. Its `Commit` fails
-    the pipeline if nothing can be published.
+    It takes the arguments of `build`, and holds OUT. Run the pipeline to its end inside the block. If nothing can be
+    published, `Commit` fails the pipeline, and the block raises the error that `build` would.
     """
     with tempfile.TemporaryDirectory() as scratch:
         with explain_os_errors():
             job, letters = describe_job(recipe, source, out, options, scratch)
-        with _claimed(job, letters):
-            yield replace(job, is_watched=False)
+        with _claimed(job, letters) as job:
+            try:
+                yield replace(job, is_watched=False)
+            except Exception as failure:
+                raise _own_error(failure, job) or failure from None
+
+
+def _own_error(failure: Exception, job: BuildJob) -> Error | None:
+    """Runners wrap a step's error in one of their own."""
+    letter = job.mailbox.letter("report")
+    try:
+        if letter.has_come():
+            raise_unless_built(BuildReport.from_json(letter.read()), job)
+    except Error as error:
+        return error
+    return reported_error(str(failure))
 
 
 @contextmanager
-def _claimed(job: BuildJob, letters: dict[str, Any]) -> Iterator[None]:
+def _claimed(job: BuildJob, letters: dict[str, Any]) -> Iterator[BuildJob]:
     with nullcontext() if job.options.dry_run else job.output.locked():
-        sources_to_keep(job, published_manifest(job), [job.options.split] if job.options.split else [])
+        old = published_manifest(job)
+        sources_to_keep(job, old, [job.options.split] if job.options.split else [])
+        if not job.options.dry_run:
+            job.output.replaced.remove_expired()
         job.mailbox.clear()
         for name, content in letters.items():
             job.mailbox.letter(name).write(content)
-        yield
+        earlier = earlier_run(job, old)
+        yield replace(job, is_update=old is not None, excluded_before=bool(earlier and earlier.selection.excluded))
         if job.is_watched:
             job.mailbox.clear()
 
@@ -87,7 +106,7 @@ def _run(job: BuildJob, launch: Launch, progress: Progress | None, last: LastBui
     with following(job.mailbox, progress):
         launch.run(graph)
     if not job.is_watched:
-        return replace(report_from(Tally(), job, None), has_run=False)
+        return replace(report_from(Tally(), job, None, None), has_run=False)
     report = BuildReport.from_json(job.mailbox.letter("report").read())
     raise_unless_built(report, job)
     if last:

@@ -1,6 +1,7 @@
 """What travels through Beam: names, never pixels."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -12,6 +13,7 @@ from cropfeed.records.storage import File
 T = TypeVar("T")
 
 _SPLIT_FOLDERS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+_SPLIT_WORD = re.compile(r"(?<![a-z])(train(ing)?|val(id(ation)?)?|test(ing)?)(?![a-z])", re.IGNORECASE)
 
 
 class Frame(NamedTuple):
@@ -86,6 +88,34 @@ def split_named(word: str) -> str | None:
 def split_of_path(path: str) -> str | None:
     folder, slash, _ = path.partition("/")
     return split_named(folder) if slash else None
+
+
+def folders_above(path: str) -> list[str]:
+    """From the highest down.
+
+    >>> folders_above("a/b/c.png")
+    ['a/', 'a/b/']
+    """
+    return [path[: end + 1] for end, letter in enumerate(path) if letter == "/" and end]
+
+
+def split_in_name(name: str) -> str | None:
+    """The split that one word of a file's name names, as in div2k-train.tfrecord."""
+    splits = {split_named(word) for word in re.findall(r"[A-Za-z]+", name)} - {None}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def split_hint(key: str) -> tuple[str, bool] | None:
+    """For a key with a word such as train or test in it: the pattern that its siblings fit, and whether it is train.
+
+    >>> split_hint("DIV2K_valid_HR/0801.png"), split_hint("images/train_17.png")
+    (('DIV2K_{split}_HR/', False), ('images/{split}', True))
+    """
+    found = _SPLIT_WORD.search(key)
+    if not found:
+        return None
+    rest, slash, _ = key[found.end() :].partition("/")
+    return f"{key[: found.start()]}{{split}}{rest + slash if slash else ''}", found[0].lower().startswith("train")
 
 
 def chance(name: str, purpose: bytes) -> float:

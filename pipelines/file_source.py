@@ -1,5 +1,6 @@
 """Sources in which each image is a file: alone, paired by templates, or paired by a table."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -10,10 +11,10 @@ from cropfeed.pipelines.listing import Tree, is_hidden, suffix_of
 from cropfeed.pipelines.mailbox import Letter
 from cropfeed.pipelines.options import BuildOptions
 from cropfeed.pipelines.pairing import Member, Pairing
-from cropfeed.pipelines.selection import Name
+from cropfeed.pipelines.selection import Line, LineMatcher, Matches, Name, all_names
 from cropfeed.pipelines.source import Found, Source
 from cropfeed.pipelines.tally import Tally
-from cropfeed.pipelines.templates import Template
+from cropfeed.pipelines.templates import Template, composed
 from cropfeed.records.local_storage import DANGLING
 from cropfeed.records.storage import File, Folder
 from cropfeed.transforms.decode import IMAGE_SUFFIXES, Decoded, probe
@@ -21,6 +22,12 @@ from cropfeed.transforms.decode import IMAGE_SUFFIXES, Decoded, probe
 
 def is_image(path: str) -> bool:
     return suffix_of(path) in IMAGE_SUFFIXES and not is_hidden(path)
+
+
+def _why_passed_over(file: File) -> str:
+    if is_hidden(file.path):
+        return "hidden"
+    return "links that lead nowhere" if file.stamp == DANGLING else "not images"
 
 
 class EveryImage(Source):
@@ -34,11 +41,11 @@ class EveryImage(Source):
             if is_image(file.path):
                 yield file
             else:
-                tally.count("passed_over", "hidden" if is_hidden(file.path) else "not images")
+                tally.count("passed_over", _why_passed_over(file))
 
     def join(self, members: list[File]) -> Iterator[Found]:
         (file,) = members
-        yield Example(file.path, split_of_path(file.path), (file,)), [file.path, file.path.rpartition(".")[0]]
+        yield Example(file.path, split_of_path(file.path), (file,)), [file.path]
 
     def images(self, example: Example, sketches: bool) -> list[Decoded]:
         images = []
@@ -111,27 +118,55 @@ class TabledPairs(EveryImage):
         self._rows, self.input_count = rows, input_count
 
     def files_to_watch(self) -> Iterator[File | Folder]:
-        return filter(None, (self.storage.stat(path) for row in self.tasks() for path in self._relative(row)))
+        return (cell for row in self.tasks() for cell in row if isinstance(cell, File))
 
-    def _relative(self, row: list[str]) -> tuple[str, ...]:
-        return tuple(self.storage.relative(path) for path in row)
+    def tasks(self) -> Iterator[tuple[File | Bad, ...]]:
+        """The rows, with each cell's file, or the reason why it has none."""
+        rows = self._rows.read()
+        cells = list(dict.fromkeys(cell for row in rows for cell in row))
+        matcher = LineMatcher([Line([composed(cell)]) for cell in cells], self.tree.root_names)
+        matches, files = Matches(), defaultdict(list)
+        for file in self.tree.all_files():
+            names = [name for name in all_names([file.path]) if not name.endswith("/")]
+            if is_image(file.path) and matcher.match(names, False, matches):
+                for name in names:
+                    files[name].append(file)
+        found = {
+            cell: self._file_named(cell, [file for name in matches.names(number) for file in files[name]])
+            for number, cell in enumerate(cells)
+        }
+        return (tuple(found[cell] for cell in row) for row in rows)
 
-    def tasks(self) -> Iterator[list[str]]:
-        return iter(self._rows.read())
+    def _file_named(self, cell: str, candidates: list[File]) -> File | Bad:
+        path = self.storage.relative(cell)
+        # The path as it is written comes first, even if it is hidden or lies beside SOURCE.
+        listed = next((file for file in candidates if file.path == path), None)
+        exact = listed or self.storage.retrying(path, partial(self.storage.stat, path))
+        if isinstance(exact, File):
+            # A detour such as ../SOURCE/a.png must give the same key as a.png.
+            return next((file for file in candidates if (file.size, file.stamp) == (exact.size, exact.stamp)), exact)
+        if len(candidates) == 1:
+            return candidates[0]
+        meanings = " or ".join(sorted(file.path for file in candidates))
+        problem = (
+            f"which could mean {meanings}; write the path from SOURCE" if candidates else "and SOURCE has no such file"
+        )
+        return Bad(path, f"--pairs names {path}, {problem}")
 
     def members(self, task: Any, tally: Tally) -> Iterator[tuple[str, Any]]:
-        paths = self._relative(task)
-        yield paths[self.input_count // 2], paths
+        yield task[self.input_count // 2][0], task
 
     def join(self, members: list[Any]) -> Iterator[Found]:
-        paths, *rivals = sorted(set(members))
-        key = paths[self.input_count // 2]
-        files = [self.storage.retrying(path, partial(self.storage.stat, path)) for path in paths]
+        rows = {tuple(cell.path if isinstance(cell, File) else cell.key for cell in row): row for row in members}
+        paths, *rivals = sorted(rows)
+        key, files = paths[self.input_count // 2], tuple(cell for cell in rows[paths] if isinstance(cell, File))
         made: Example | Bad
         if rivals:
             made = Bad(key, f"is in several rows of --pairs: with {paths[-1]} and with {rivals[0][-1]}")
-        elif missing := [path for path, file in zip(paths, files, strict=True) if not isinstance(file, File)]:
-            made = Bad(key, f"--pairs names {' and '.join(missing)}, and SOURCE has no such file")
+        elif len(files) < len(paths):
+            made = Bad(key, "; ".join(cell.reason for cell in rows[paths] if isinstance(cell, Bad)))
+        elif paths[-1] in paths[:-1]:
+            made = Bad(key, f"--pairs names {paths[-1]} as both the input and the target")
         else:
-            made = Example(key, split_of_path(paths[-1]), tuple(file for file in files if isinstance(file, File)))
+            made = Example(key, split_of_path(paths[-1]), files)
         yield made, [*paths]

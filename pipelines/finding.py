@@ -7,10 +7,13 @@ from functools import partial
 from typing import Any
 
 from cropfeed.errors import BadExample
-from cropfeed.pipelines.example import Bad, Bundle, Example, chance, in_lists
+from cropfeed.pipelines.changes import Keys
+from cropfeed.pipelines.example import Bad, Bundle, Example, chance, in_lists, split_hint
 from cropfeed.pipelines.job import BuildJob
 from cropfeed.pipelines.planning import is_anchor
-from cropfeed.pipelines.selection import Selection
+from cropfeed.pipelines.replacing import earlier_run, published_manifest
+from cropfeed.pipelines.selection import LineMatcher, Matches, Selection, all_names
+from cropfeed.pipelines.source import Found
 from cropfeed.pipelines.steps import TooSmall
 from cropfeed.pipelines.tally import Tally
 from cropfeed.records.index import key_bytes
@@ -46,24 +49,48 @@ def search(tasks: Bundle[Any], job: BuildJob) -> Iterator[tuple[int, Bundle[Any]
     yield tally
 
 
-def make_examples(
-    bundles: Iterable[Bundle[Any]], job: BuildJob, selection: Selection
-) -> Iterator[Bundle[Example] | Tally]:
-    """Joins one group's members, applies the lists, assigns splits, and reads each file's header."""
-    tally = Tally()
+def join_members(bundles: Iterable[Bundle[Any]], job: BuildJob) -> Iterator[Bundle[Found]]:
+    """Joins the members of one group into examples."""
     places = defaultdict(list)
     for bundle in bundles:
         for place, member in bundle.items:
             places[place].append(member)
+    yield Bundle([found for members in places.values() for found in job.source.join(members)])
+
+
+def line_matcher(job: BuildJob) -> LineMatcher:
+    lines = [line for lines in job.list_lines().values() for line in lines]
+    return LineMatcher(lines, job.source.tree.root_names, job.source.list_fields)
+
+
+def match_lines(joined: Bundle[Found], job: BuildJob, matcher: LineMatcher) -> Iterator[Matches]:
+    matches = Matches()
+    for made, names in joined.items:
+        matcher.match(all_names(names), isinstance(made, Bad), matches)
+    yield matches
+
+
+def settle_lists(matches: Matches, job: BuildJob) -> Iterator[Selection]:
+    earlier = earlier_run(job, published_manifest(job))
+    yield Selection.from_matches(job.list_lines(), matches, earlier.selection.excluded if earlier else ())
+
+
+def make_examples(found: Bundle[Found], selection: Selection, job: BuildJob) -> Iterator[Any]:
+    """Applies the lists, assigns splits, and reads each file's header."""
+    tally = Tally()
+    keys: defaultdict[str | None, list[str]] = defaultdict(list)
     joined = []
-    for members in places.values():
-        for made, names in job.source.join(members):
-            if not selection.admits(names, tally):
-                continue
-            if isinstance(made, Bad):
-                tally.note("bad", made)
-            else:
-                joined.append(_with_split(made, job, tally))
+    for made, given in found.items:
+        names = all_names(given) if job.has_lists else []
+        if reason := selection.why_left_out(names):
+            tally.count("passed_over", reason)
+            keys[None].append(made.key)
+        elif isinstance(made, Bad):
+            tally.note("bad", made)
+        else:
+            joined.append(_with_split(made, job, tally))
+            if not selection.excluded_before.isdisjoint(names):
+                tally.note("returning", made.key)
     measure = partial(_measured, job)
     remote = job.source.storage.is_remote
     examples = []
@@ -74,7 +101,10 @@ def make_examples(
             tally.note("bad", result)
         else:
             examples.append(result)
+            keys[result.split].append(result.key)
             _count(result, tally)
+    if job.is_update:
+        yield from (Keys(split, some) for split, some in keys.items())
     yield Bundle(examples)
     yield tally
 
@@ -83,6 +113,8 @@ def _with_split(example: Example, job: BuildJob, tally: Tally) -> Example:
     options = job.options
     if not options.split:
         tally.note("in_split_folder" if example.split else "outside_split_folder", example.key)
+        if not example.split and (hint := split_hint(example.key)):
+            tally.note("split_hints", hint)
     split = options.split or example.split or "train"
     # By the target's name, so that two inputs of one target never part.
     if options.val_fraction and split == "train" and chance(example.target_name, b"val") < options.val_fraction:

@@ -9,6 +9,7 @@ from cropfeed.pipelines import lists
 from cropfeed.pipelines.mailbox import Mailbox
 from cropfeed.pipelines.options import BuildOptions
 from cropfeed.pipelines.recipes import Recipe, recipe_named
+from cropfeed.pipelines.selection import Line
 from cropfeed.pipelines.source import Source
 from cropfeed.pipelines.source_choice import choose_source
 from cropfeed.records.output import Output
@@ -24,6 +25,17 @@ class BuildJob:
     mailbox: Mailbox
     is_watched: bool = True
     """A launching process will read its report. Otherwise the job itself must fail if it publishes nothing."""
+    is_update: bool = False
+    """OUT holds a dataset already."""
+    excluded_before: bool = False
+    """The earlier run of this command excluded something."""
+
+    @property
+    def has_lists(self) -> bool:
+        return bool(self.options.list or self.options.exclude or self.excluded_before)
+
+    def list_lines(self) -> dict[str, list[Line]]:
+        return {flag: [Line(*line) for line in lines] for flag, lines in self.mailbox.letter("lists").read().items()}
 
     @property
     def channels(self) -> dict[str, int]:
@@ -52,8 +64,13 @@ def describe_job(
         raise Error("OUT cannot be ''. Give a new or empty folder.")
     output = Output(storage_at(out))
     mailbox = Mailbox(storage_at(scratch) if options.dry_run else output.storage)
-    files = {"--list": options.list, "--exclude": options.exclude}
-    letters: dict[str, Any] = {"lists": {flag: lists.read_names(flag, path) for flag, path in files.items() if path}}
+    files = {"--list": [options.list] if options.list else [], "--exclude": options.exclude}
+    lines = {
+        flag: [line for path in paths for line in lists.read_lines(flag, path)]
+        for flag, paths in files.items()
+        if paths
+    }
+    letters: dict[str, Any] = {"lists": lines}
     if options.pairs:
         letters["pairs"] = lists.read_pairs(options.pairs)
     found = choose_source(

@@ -1,6 +1,7 @@
 """The files that SOURCE means: those in a folder, those that fit a glob, or a single one."""
 
 import glob
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,9 +10,21 @@ from functools import cache
 from cropfeed.errors import Error
 from cropfeed.records.storage import File, Folder, Storage, storage_at
 
+# Besides names that start with a dot, these are what operating systems and file servers keep for themselves.
+_SYSTEM_FOLDERS = (
+    "__MACOSX",
+    "lost+found",
+    "$RECYCLE.BIN",
+    "System Volume Information",
+    "@eaDir",
+    "#recycle",
+    "#snapshot",
+)
+_HIDDEN = re.compile(rf"(^|/)(\.|({'|'.join(map(re.escape, _SYSTEM_FOLDERS))})/)", re.IGNORECASE)
+
 
 def is_hidden(path: str) -> bool:
-    return path.startswith((".", "__MACOSX/")) or "/." in path or "/__MACOSX/" in path
+    return bool(_HIDDEN.search(path))
 
 
 def suffix_of(path: str) -> str:
@@ -25,6 +38,8 @@ class Tree:
     glob: str | None
     skipped_folder: str
     """OUT, which may lie inside SOURCE."""
+    root_names: tuple[str, ...]
+    """The name of the root folder, as the user wrote it and behind any link."""
 
     @classmethod
     def at(cls, source: str, out: Storage) -> "Tree":
@@ -38,7 +53,8 @@ class Tree:
         if found is None or not source:
             raise Error(f"SOURCE {root or source!r} does not exist. Give a folder of images, or a glob in quotes.")
         storage = storage_at(root or ".")
-        return cls(storage, pattern or None, storage.relative(out.root))
+        names = {os.path.basename(path) for path in (os.path.abspath(root), storage.root)}
+        return cls(storage, pattern or None, storage.relative(out.root), tuple(sorted(names)))
 
     @property
     def address(self) -> str:
@@ -50,9 +66,20 @@ class Tree:
                 yield entry
 
     def files(self, entry: File | Folder) -> Iterator[File]:
+        """A hidden folder is never entered, since it may be huge or unreadable. It counts as one hidden file."""
+        hidden: dict[str, None] = {}
+
+        def enters(folder: str) -> bool:
+            if is_hidden(f"{folder}/"):
+                hidden[f"{folder}/"] = None
+                return False
+            return self._descends(folder)
+
         if isinstance(entry, File):
-            return iter([entry])
-        return (file for file in self.storage.walk(entry.path, self._descends) if self._fits(file.path))
+            yield entry
+        elif enters(entry.path):
+            yield from (file for file in self.storage.walk(entry.path, enters) if self._fits(file.path))
+        yield from (File(folder, 0, "") for folder in hidden if not self.glob)
 
     def all_files(self) -> Iterator[File]:
         return (file for entry in self.top_level() for file in self.files(entry))

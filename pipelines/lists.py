@@ -7,18 +7,21 @@ import re
 from pathlib import Path
 
 from cropfeed.errors import Error
+from cropfeed.pipelines.selection import Line
 from cropfeed.pipelines.templates import composed
 from cropfeed.transforms.decode import IMAGE_SUFFIXES
+from cropfeed.transforms.video_file import VIDEO_SUFFIXES
 
 _DELIMITERS = ",;\t|"
 _INPUT_COLUMN = re.compile(r"input[ _]?\d*")
-# A path may hold spaces, so one that ends in an image's suffix is taken whole.
-_FIRST_WORD = re.compile(
+# A path may hold spaces, so one that is in quotes or ends in a known suffix is taken whole.
+_DELIMITED_NAME = re.compile(
     r'"((?:[^"]|"")*)"'
-    rf"|([^\t]*?\.(?:{'|'.join(sorted(IMAGE_SUFFIXES))})(?:#\d+)?)(?=[\s,;]|$)"
-    r"|(\S*?)[,;]*(?:\s|$)",
+    r"|'([^']+)'(?=[\s,;]|$)"
+    rf"|([^\t]*?\.(?:{'|'.join(sorted(IMAGE_SUFFIXES | VIDEO_SUFFIXES))})(?:#\d+)?)(?=[\s,;]|$)",
     re.IGNORECASE,
 )
+_COPY_MARK = re.compile(r" (\(\d+\)|(- )?copy( \d+)?)$", re.IGNORECASE)
 
 
 def _read_text(flag: str, path: str) -> str:
@@ -31,24 +34,41 @@ def _read_text(flag: str, path: str) -> str:
     return text
 
 
-def _relative(name: str) -> str:
-    return name.strip().replace("\\", "/").removeprefix("./")
+def _as_path(name: str) -> str:
+    return re.sub(r"(?<!:)/(\.?/)+", "/", name.strip().replace("\\", "/")).removeprefix("./")
 
 
-def read_names(flag: str, path: str) -> list[str]:
-    """The first word of each line that has one, once each; or what the JSON of an audit says to leave out."""
+def read_lines(flag: str, path: str) -> list[Line]:
+    """The lines of a list that name something; or, for the JSON of an audit, the keys that it says to leave out."""
     text = _read_text(flag, path)
     if flag == "--exclude" and re.match(r'\s*\{\s*"', text):
         try:
-            return list(
-                dict.fromkeys(composed(key) for found in json.loads(text)["findings"] for key in found["exclude"])
-            )
+            keys = [key for found in json.loads(text)["findings"] for key in found["exclude"]]
+            return [Line([composed(key)], is_exact=True) for key in dict.fromkeys(keys)]
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise Error(f"{flag} {path} is not the whole output of `cropfeed audit --json` ({error}).") from None
-    lines = (line.strip() for line in text.split("\n"))
-    words = (_FIRST_WORD.match(line) for line in lines if not line.startswith("# "))
-    names = ((word[1] or "").replace('""', '"') or word[2] or word[3] or "" for word in words if word)
-    return list(dict.fromkeys(composed(_relative(name)) for name in names if name))
+    lines = dict.fromkeys(line.strip() for line in text.split("\n"))
+    return [Line(readings) for line in lines if not line.startswith("# ") and (readings := _readings(line))]
+
+
+def _readings(line: str) -> list[str]:
+    """What a line may name, the likeliest first: all of it, its first column, or its first word.
+
+    >>> _readings("my photo,3"), _readings("a.png (480,480,3)"), _readings("shot (2)")
+    (['my photo,3', 'my photo', 'my'], ['a.png (480,480,3)', 'a.png'], ['shot (2)'])
+    """
+    if not line.strip(",;"):
+        return []
+    delimited = _DELIMITED_NAME.match(line)
+    if delimited:
+        return _as_paths(line, delimited[3] or delimited[2] or delimited[1].replace('""', '"'))
+    column = re.split(r"\t|\s+\(\d+,|[,;](?![^(]*\))", line)[0]
+    # The mark that a file manager gives to a copy is part of the name, even if that copy is gone.
+    return _as_paths(line, column, "" if _COPY_MARK.search(column) else line.split()[0].rstrip(",;"))
+
+
+def _as_paths(*names: str) -> list[str]:
+    return list(dict.fromkeys(filter(None, (composed(_as_path(name)) for name in names))))
 
 
 def read_pairs(path: str) -> list[list[str]]:
@@ -59,7 +79,7 @@ def read_pairs(path: str) -> list[list[str]]:
     pairs = []
     try:
         for row in reader:
-            cells = [_relative(row[column]) if column < len(row) else "" for column in columns]
+            cells = [_as_path(row[column]) if column < len(row) else "" for column in columns]
             if any(cells) and not all(cells):
                 raise csv.Error("a path is missing")
             if any(cells):

@@ -64,7 +64,7 @@ class BuildOptions:
     encoding: str = "raw"
     shard_size: float = 256
     list: str | None = None
-    exclude: str | None = None
+    exclude: tuple[str, ...] = ()
     split: str | None = None
     val_fraction: float = 0
     grey: bool = False
@@ -114,8 +114,10 @@ def _checked(name: str, value: Any) -> Any:
             return tuple(_text(flag, one) for one in (value if isinstance(value, tuple | list) else [value]))
         case "target":
             return _text(flag, value)
-        case "list" | "exclude" | "pairs":
-            return os.path.realpath(os.path.expanduser(_text(flag, value)))
+        case "list" | "pairs":
+            return _path(flag, value)
+        case "exclude":
+            return tuple(_path(flag, one) for one in (value if isinstance(value, tuple | list) else [value]))
         case "float_range":
             return checks.interval(flag, value)
         case "split" if not (isinstance(value, str) and SPLIT_NAME.fullmatch(value)):
@@ -135,3 +137,7 @@ def _text(flag: str, value: Any) -> str:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise Error(f"{flag} cannot be {value!r}. Give a path.")
     return os.fsdecode(value)
+
+
+def _path(flag: str, value: Any) -> str:
+    return os.path.realpath(os.path.expanduser(_text(flag, value)))

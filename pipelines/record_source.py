@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cropfeed.errors import BadExample, Error
-from cropfeed.pipelines.example import Bad, Example, split_of_path
+from cropfeed.pipelines.example import Bad, Example, split_in_name, split_of_path
 from cropfeed.pipelines.listing import Tree, is_hidden
 from cropfeed.pipelines.options import BuildOptions
 from cropfeed.pipelines.source import Found, Source
@@ -35,7 +35,7 @@ class RecordSource(Source):
         return is_record_file(path) or path == self.tree.glob
 
     def _split_of(self, path: str) -> str | None:
-        return split_of_path(path)
+        return split_of_path(path) or split_in_name(path.rpartition("/")[2])
 
     def members(self, task: File | Folder, tally: Tally) -> Iterator[tuple[str, Any]]:
         for file in self.tree.files(task):

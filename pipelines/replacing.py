@@ -21,6 +21,11 @@ def published_manifest(job: BuildJob) -> Manifest | None:
         raise
 
 
+def earlier_run(job: BuildJob, old: Manifest | None) -> Source | None:
+    """What the manifest says of the command that this build runs again."""
+    return next((source for source in old.sources if source.added_as == job.options.split), None) if old else None
+
+
 def sources_to_keep(job: BuildJob, old: Manifest | None, splits: Collection[str]) -> list[Source]:
     """The shares of other commands that stay beside this build's `splits`. Raises if anything else would be lost."""
     if old is None:

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from cropfeed.errors import BadExamples, Error
+from cropfeed.pipelines.changes import Changes
 from cropfeed.pipelines.example import Bad
 from cropfeed.pipelines.job import BuildJob
 from cropfeed.pipelines.tally import Tally
@@ -37,7 +38,16 @@ class BuildReport:
     shards_written: int
     shards_reused: int
     refusal: str | None
+    added: int | None = None
+    removed: int | None = None
+    """How many examples came and went. Both are None if OUT held no dataset."""
+    several_frames: int = 0
+    """Examples with a file of several frames or pages, of which only the first was taken."""
+    composited: int = 0
+    """Examples with a file whose pixels changed when its alpha was composited on white."""
     stored_bytes: int = 0
+    replaced_bytes: int = 0
+    """What the replaced files take that are kept for open datasets."""
     seconds: float = 0
     has_run: bool = True
     """False, and all else empty, if the Beam options only had the job described for a later launch."""
@@ -54,7 +64,9 @@ class BuildReport:
         return replace(cls(**content), bad=[Bad(*bad) for bad in content["bad"]])
 
 
-def report_from(tally: Tally, job: BuildJob, refusal: str | None, stored_bytes: int = 0) -> BuildReport:
+def report_from(
+    tally: Tally, job: BuildJob, refusal: str | None, changes: Changes | None, stored_bytes: int = 0
+) -> BuildReport:
     splits = tally.counts["stored" if tally.total("shards") else "examples"]
     passed_over = tally.counts["passed_over"].copy()
     passed_over["fit no template"] = tally.total("unmatched")
@@ -77,7 +89,12 @@ def report_from(tally: Tally, job: BuildJob, refusal: str | None, stored_bytes: 
         shards_written=tally.counts["shards"]["written"],
         shards_reused=tally.counts["shards"]["reused"],
         refusal=refusal,
+        added=changes.added if changes else None,
+        removed=changes.removed if changes else None,
+        several_frames=tally.total("several_frames"),
+        composited=tally.total("composited"),
         stored_bytes=stored_bytes,
+        replaced_bytes=job.output.replaced.total_bytes() if stored_bytes else 0,
     )
 
 

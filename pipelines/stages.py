@@ -5,12 +5,13 @@ from functools import partial
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import AsSingleton, PCollection, TaggedOutput
+from apache_beam.pvalue import AsIter, AsSingleton, PCollection, TaggedOutput
 
 from cropfeed.pipelines import finding, planning, publishing, writing
+from cropfeed.pipelines.changes import Keys
 from cropfeed.pipelines.job import BuildJob
 from cropfeed.pipelines.planning import ShardPlan
-from cropfeed.pipelines.selection import Selection
+from cropfeed.pipelines.selection import Matches, Selection
 from cropfeed.pipelines.survey import Survey, take_survey
 from cropfeed.pipelines.tally import Tally
 from cropfeed.runners.failures import reporting_errors
@@ -29,16 +30,17 @@ class _Run(beam.DoFn):
     def process(self, element: Any, *others: Any) -> Any:
         with reporting_errors():
             for result in self._function(element, *others, job=self._job):
-                yield TaggedOutput("tally", result) if isinstance(result, Tally) else result
+                tag = {Tally: "tally", Keys: "keys"}.get(type(result))
+                yield TaggedOutput(tag, result) if tag else result
 
 
-class _MakeExamples(_Run):
+class _MatchLines(_Run):
     def __init__(self, job: BuildJob) -> None:
-        super().__init__(finding.make_examples, job)
+        super().__init__(finding.match_lines, job)
 
     def setup(self) -> None:
-        selection = Selection(self._job.mailbox.letter("lists").read(), self._job.source.list_fields)
-        self._function = partial(finding.make_examples, selection=selection)
+        with reporting_errors():
+            self._function = partial(finding.match_lines, matcher=finding.line_matcher(self._job))
 
 
 def _with_tallies(collection: PCollection, step: _Run, *others: Any) -> tuple[PCollection, PCollection]:
@@ -50,22 +52,27 @@ def _divide_search(_: None, job: BuildJob) -> Iterator[Any]:
     return finding.divide_search(job)
 
 
-def _survey(tally: Tally, job: BuildJob) -> Iterator[Survey]:
-    yield take_survey(tally, job)
+def _survey(tally: Tally, selection: Selection, keys: Iterable[Keys], job: BuildJob) -> Iterator[Survey]:
+    yield take_survey(tally, selection, keys, job)
 
 
 def _into_ranges(examples: Any, survey: Survey, job: BuildJob) -> Iterable[Any]:
     return () if survey.refusal or job.options.dry_run else planning.into_ranges(examples, survey.anchors)
 
 
-def _write(plan: ShardPlan, threads: int | None, job: BuildJob) -> Iterator[Any]:
+def _write(plan: ShardPlan, threads: int | None, refusal: str | None, job: BuildJob) -> Iterator[Any]:
+    if refusal:
+        tally = Tally()
+        tally.note("refusal", refusal)
+        yield tally
+        return
     receipt, tally = writing.write_shard(plan, job, threads or usable_cores())
     yield publishing.Written(plan.examples[0].order, receipt)
     yield tally
 
 
-def _judge(tally: Tally, survey: Survey, job: BuildJob) -> Iterator[publishing.Verdict]:
-    yield publishing.judge(tally, survey, job)
+def _judge(tally: Tally, survey: Survey, shards: Any, job: BuildJob) -> Iterator[publishing.Verdict]:
+    yield publishing.judge(tally, survey, shards, job)
 
 
 def _publish(written: Any, publishes: bool, job: BuildJob) -> Iterator[Any]:
@@ -91,9 +98,17 @@ class FindExamples(_Stage):
     def expand(self, pipeline: Any) -> Any:
         tasks = pipeline | beam.Impulse() | beam.ParDo(_Run(_divide_search, self.job)) | beam.Reshuffle()
         members, searched = _with_tallies(tasks, _Run(finding.search, self.job))
-        examples, joined = _with_tallies(members | beam.GroupByKey() | beam.Values(), _MakeExamples(self.job))
-        tally = (searched, joined) | beam.Flatten() | beam.CombineGlobally(Tally.merge).without_defaults()
-        return examples, tally | beam.ParDo(_Run(_survey, self.job))
+        found = members | beam.GroupByKey() | beam.Values() | beam.ParDo(_Run(finding.join_members, self.job))
+        selection: Any = Selection()
+        if self.job.has_lists:
+            matches = found | beam.ParDo(_MatchLines(self.job)) | "Merge" >> beam.CombineGlobally(Matches.merge)
+            selection = AsSingleton(matches | beam.ParDo(_Run(finding.settle_lists, self.job)))
+        made = found | beam.ParDo(_Run(finding.make_examples, self.job), selection).with_outputs(
+            "tally", "keys", main="main"
+        )
+        tally = (searched, made.tally) | beam.Flatten() | beam.CombineGlobally(Tally.merge).without_defaults()
+        keys = AsIter(made.keys) if self.job.is_update else ()
+        return made.main, tally | beam.ParDo(_Run(_survey, self.job), selection, keys)
 
 
 class PlanShards(_Stage):
@@ -120,7 +135,13 @@ class WriteShards(_Stage):
         self.threads = threads
 
     def expand(self, plans: Any) -> Any:
-        return _with_tallies(plans, _Run(_write, self.job), self.threads)
+        refusal = None
+        if not self.job.output.storage.is_remote:
+            needs = AsIter(plans | beam.ParDo(_Run(writing.need_of, self.job)))
+            refusal = AsSingleton(
+                plans.pipeline | beam.Impulse() | beam.ParDo(_Run(writing.check_room, self.job), needs)
+            )
+        return _with_tallies(plans, _Run(_write, self.job), self.threads, refusal)
 
 
 class Commit(_Stage):
@@ -128,10 +149,15 @@ class Commit(_Stage):
 
     def expand(self, written: Any) -> Any:
         receipts, tallies, survey = written
-        verdict = tallies | beam.CombineGlobally(Tally.merge) | beam.ParDo(_Run(_judge, self.job), AsSingleton(survey))
+        shards = AsIter(receipts) if self.job.is_update else ()
+        verdict = (
+            tallies
+            | beam.CombineGlobally(Tally.merge)
+            | beam.ParDo(_Run(_judge, self.job), AsSingleton(survey), shards)
+        )
         publishes = verdict | beam.Map(lambda verdict: verdict.publishes)
         published = receipts | beam.ParDo(_Run(_publish, self.job), AsSingleton(publishes))
-        return verdict | beam.ParDo(_Run(_commit, self.job), beam.pvalue.AsIter(published))
+        return verdict | beam.ParDo(_Run(_commit, self.job), AsIter(published))
 
 
 class BuildDataset(WriteShards):

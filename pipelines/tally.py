@@ -8,7 +8,7 @@ from typing import Any
 MOST_BAD_NAMED = 100_000
 MOST_FOLDERS = 1000
 _SAMPLES = 5
-_LIMITS = {"bad": MOST_BAD_NAMED, "anchors": None, "used_lines": None}
+_LIMITS = {"bad": MOST_BAD_NAMED, "anchors": None, "split_hints": 1000}
 
 
 @dataclass

@@ -18,7 +18,7 @@ class LastBuild:
     """What the latest finished build saw and made. It is only a short cut: without it the job finds the same."""
 
     def __init__(self, job: BuildJob, letters: dict[str, Any]) -> None:
-        self._storage = job.output.storage
+        self._storage, self._job = job.output.storage, job
         self._note: Letter[dict[str, Any]] = Letter(self._storage, f"{OWN_FOLDER}/last-build.json")
         request = (job.recipe.name, replace(job.options, overwrite=False), job.source.address, letters)
         state = hashlib.sha256(ascii((__version__, PIXELS_VERSION, request)).encode())
@@ -34,10 +34,20 @@ class LastBuild:
             if not manifest or note["manifest"] != digest(manifest.serialize()):
                 return None
             report = BuildReport.from_json(note["report"])
+            if report.bad and self._job.options.overwrite:
+                return None
             shards = sum(len(StoredSplit(self._storage, manifest, name).entry.shards) for name in report.splits)
         except (Error, ValueError, KeyError, TypeError, AttributeError):
             return None
-        return replace(report, out=self._storage.root, shards_written=0, shards_reused=shards)
+        return replace(
+            report,
+            out=self._storage.root,
+            shards_written=0,
+            shards_reused=shards,
+            added=0,
+            removed=0,
+            replaced_bytes=self._job.output.replaced.total_bytes(),
+        )
 
     def forget(self) -> None:
         self._storage.remove([self._note.path])

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from importlib import metadata
 from itertools import chain, islice, tee
+from typing import NamedTuple
 
 from cropfeed.errors import BadExample
 from cropfeed.pipelines.example import Bad, Example, in_lists
 from cropfeed.pipelines.job import BuildJob
-from cropfeed.pipelines.planning import ShardPlan
+from cropfeed.pipelines.planning import ShardPlan, expected_bytes
+from cropfeed.pipelines.report import size_text
 from cropfeed.pipelines.steps import Pictures, warp_neighbours
 from cropfeed.pipelines.tally import Tally
 from cropfeed.records.output import Receipt
@@ -19,39 +22,103 @@ _BYTES_PER_TASK = 4_000_000
 """Small images go several to a task, since handing one to a thread costs as much as decoding it."""
 _THREADS_PER_CORE_WHILE_WAITING = 8
 _BYTES_IN_FLIGHT = 2_000_000_000
+_LEAST_FRAMING = 200
+"""The bytes that an example takes beside its pixels, in its record and in the indexes."""
+_LIBRARIES = (
+    "apache-beam",
+    "cropfeed",
+    "imagecodecs",
+    "numba",
+    "numpy",
+    "opencv-python-headless",
+    "pillow",
+    "simplejpeg",
+    "tifffile",
+    "zstandard",
+)
 
 _Prepared = tuple[Example, Pictures] | Bad
+
+
+def _finished(plan: ShardPlan, job: BuildJob) -> Receipt | None:
+    receipt = job.output.finished(plan.split, plan.fingerprint)
+    return None if receipt and receipt.bad and job.options.overwrite else receipt
+
+
+class Need(NamedTuple):
+    """The room that one planned shard still needs."""
+
+    fingerprint: str
+    least_bytes: int
+    likely_bytes: int
+
+
+def need_of(plan: ShardPlan, job: BuildJob) -> Iterator[Need]:
+    examples, encoding = [] if _finished(plan, job) else plan.examples, job.options.encoding
+    framing, pixels = _LEAST_FRAMING * len(examples), sum(expected_bytes(example, encoding) for example in examples)
+    # Only the size of raw pixels is known before they are written.
+    yield Need(plan.fingerprint, framing + pixels * (encoding == "raw"), framing + pixels)
+
+
+def check_room(_: None, needs: Iterable[Need], job: BuildJob) -> Iterator[str | None]:
+    """Makes room for the shards if that is necessary, and gives the reason to refuse if it is not possible."""
+    fingerprints, least, likely = zip(Need("", 0, 0), *needs, strict=True)
+    free = job.output.make_room(sum(likely), fingerprints)
+    yield (
+        f"This build needs {size_text(sum(likely))} in {job.output.storage.root}, and {size_text(free)} is free. "
+        "Make room, give another OUT, or choose a smaller --encoding."
+        if sum(least) > free
+        else None
+    )
 
 
 def write_shard(plan: ShardPlan, job: BuildJob, threads: int) -> tuple[Receipt, Tally]:
     """Skips the work if an earlier run, or an earlier try, has done it."""
     tally = Tally()
-    receipt = job.output.finished(plan.split, plan.fingerprint)
+    receipt = _finished(plan, job)
     tally.count("shards", "reused" if receipt else "written")
     receipt = receipt or _write(plan, job, threads)
     for bad in receipt.bad:
         tally.note("bad", Bad(*bad))
     tally.count("stored", plan.split, receipt.shard.examples)
+    tally.count("several_frames", amount=receipt.several_frames)
+    tally.count("composited", amount=receipt.composited)
     job.mailbox.mark_done(plan.fingerprint, len(plan.examples))
     return receipt, tally
 
 
+class _Encoded(NamedTuple):
+    record: Record
+    has_several_frames: bool
+    was_composited: bool
+
+
 def _write(plan: ShardPlan, job: BuildJob, threads: int) -> Receipt:
     bad: dict[tuple[str, str], None] = {}
+    several_frames = composited = 0
     with job.output.storage.create(job.output.work_path(plan.fingerprint)) as file:
         writer = ShardWriter(file, list(job.channels), job.recipe.is_video)
         for result in _records(plan, job, threads):
             if isinstance(result, Bad):
                 bad[result] = None
             else:
-                writer.add(result)
+                writer.add(result.record)
+                several_frames += result.has_several_frames
+                composited += result.was_composited
     shard, index = writer.finish(plan.split)
-    receipt = Receipt(plan.fingerprint, plan.split, shard, list(bad))
+    libraries = _library_versions(job.recipe.is_video)
+    receipt = Receipt(plan.fingerprint, plan.split, shard, list(bad), several_frames, composited, libraries)
     job.output.save_receipt(receipt, index)
     return receipt
 
 
-def _records(plan: ShardPlan, job: BuildJob, cores: int) -> Iterator[Record | Bad]:
+@cache
+def _library_versions(is_video: bool) -> dict[str, str]:
+    names = [*_LIBRARIES, "av"] if is_video else _LIBRARIES
+    return {name: found.version for name in names for found in islice(metadata.distributions(name=name), 1)}
+
+
+def _records(plan: ShardPlan, job: BuildJob, cores: int) -> Iterator[_Encoded | Bad]:
     largest = max(example.raw_bytes for example in plan.examples)
     threads = cores * (_THREADS_PER_CORE_WHILE_WAITING if job.source.storage.is_remote else 1)
     threads = max(1, min(threads, _BYTES_IN_FLIGHT // (3 * largest)))
@@ -96,11 +163,13 @@ def _continues(job: BuildJob, earlier: _Prepared | None, later: _Prepared | None
     return is_alike and not old.ends_scene and first.comes_just_before(second, job.options.every)
 
 
-def _record(job: BuildJob, prepared: _Prepared) -> Record | Bad:
+def _record(job: BuildJob, prepared: _Prepared) -> _Encoded | Bad:
     if isinstance(prepared, Bad):
         return prepared
     example, pictures = prepared
     images = pictures.by_role()
     files = {role: file for role, image in images.items() if (file := pictures.file_of(image))}
     place = FramePlace(example.frame.full_clip, example.frame.number, pictures.ends_scene) if example.frame else None
-    return make_record(example.key, images, files, job.options.encoding, job.options.decoding, place)
+    record = make_record(example.key, images, files, job.options.encoding, job.options.decoding, place)
+    originals = pictures.originals
+    return _Encoded(record, any(one.frames > 1 for one in originals), any(one.was_composited for one in originals))

@@ -30,7 +30,13 @@ class LocalStorage(Storage):
             return
         with listing:
             for entry in listing:
-                found = self.stat(prefix + entry.name)
+                try:
+                    found = self.stat(prefix + entry.name)
+                except PermissionError:
+                    # Such as another user's .gvfs, which nobody else may even look at.
+                    if entry.name.startswith("."):
+                        continue
+                    raise
                 if found and not (isinstance(found, Folder) and self._is_loop(found.path)):
                     yield found
 
@@ -89,6 +95,7 @@ class LocalStorage(Storage):
                 os.unlink(partial)
 
     def move(self, old: str, new: str) -> None:
+        os.makedirs(os.path.dirname(self.address(new)), exist_ok=True)
         os.replace(self.address(old), self.address(new))
 
     def remove(self, paths: list[str]) -> None:

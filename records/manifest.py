@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -57,6 +58,18 @@ class Split:
 
 
 @dataclass(frozen=True)
+class Selected:
+    """What selected the examples of a build command, and what divided them into splits."""
+
+    val_fraction: float = 0
+    list: str | None = None
+    exclude: Sequence[str] = ()
+    """The paths of the list files."""
+    excluded: Sequence[str] = ()
+    """What the lines of the `exclude` files turned out to name."""
+
+
+@dataclass(frozen=True)
 class Source:
     """One build command's share of a dataset."""
 
@@ -71,6 +84,7 @@ class Source:
     left_out: list[dict[str, str]]
     dropped_small: int
     libraries: dict[str, str]
+    selection: Selected = Selected()
 
 
 @dataclass(frozen=True)
@@ -96,7 +110,10 @@ class Manifest:
         return {name for split in self.splits.values() for name in split.file_names()}
 
     def serialize(self) -> bytes:
-        content = {"format_version": FORMAT_VERSION, **asdict(self)}
+        content: dict[str, Any] = {"format_version": FORMAT_VERSION, **asdict(self)}
+        # Inside `pairing`, since the first readers of this format version refuse a field that they do not know.
+        for source in content["sources"]:
+            source["pairing"]["selection"] = source.pop("selection")
         return json.dumps({**content, "checksum": digest_of_json(content)}, indent=1).encode() + b"\n"
 
     @classmethod
@@ -124,7 +141,10 @@ class Manifest:
     @classmethod
     def _from_json(cls, content: dict[str, Any]) -> "Manifest":
         del content["format_version"]
-        content["sources"] = [Source(**source) for source in content["sources"]]
+        content["sources"] = [
+            Source(**source, selection=Selected(**source["pairing"].pop("selection", {})))
+            for source in content["sources"]
+        ]
         for name, split in content["splits"].items():
             files = {"index": IndexFile(**split["index"]), "shards": [Shard(**shard) for shard in split["shards"]]}
             content["splits"][name] = Split(**split | files)

@@ -1,19 +1,22 @@
 """The OUT folder while it is built: whose it is, its unpublished work, and the commit."""
 
+import filecmp
 import json
+import math
 import re
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from cropfeed.errors import Error
+from cropfeed.errors import Error, explain_os_errors
 from cropfeed.records import statistics
 from cropfeed.records.index import Index, join_indexes
 from cropfeed.records.manifest import MANIFEST, OWN_FOLDER, IndexFile, Manifest, Shard, Split, digest
+from cropfeed.records.replaced import ReplacedFiles
 from cropfeed.records.shard import SHARD_SUFFIX
-from cropfeed.records.storage import File, Storage
+from cropfeed.records.storage import Address, File, Storage, storage_at
 from cropfeed.records.tfrecord import crc32c
 from cropfeed.transforms.threads import map_in_order
 
@@ -34,11 +37,15 @@ class Receipt:
     shard: Shard
     bad: list[tuple[str, str]]
     """The key and the reason of each example that was left out."""
+    several_frames: int
+    composited: int
+    """How many examples have a file with further frames, and one whose alpha was composited."""
+    libraries: dict[str, str]
 
 
 class Output:
     def __init__(self, storage: Storage) -> None:
-        self.storage = storage
+        self.storage, self.replaced = storage, ReplacedFiles(storage)
 
     def check_ownership(self) -> None:
         """Refuses a place that holds anything but a dataset of ours."""
@@ -76,10 +83,22 @@ class Output:
     def work_path(self, name: str) -> str:
         return f"{_WORK}/{name}"
 
-    def reusable_bytes(self, splits: Collection[str], overwrite: bool) -> int:
-        """At most this much of a build of `splits` is on the disk already."""
-        published = [file for file in self.storage.files() if file.path.partition("-")[0] in splits]
-        return sum(file.size for file in self.storage.files(_WORK) + ([] if overwrite else published))
+    def make_room(self, wanted_bytes: int, fingerprints: Collection[str]) -> float:
+        """Frees what it must of the files that neither the dataset nor these shards need. Returns the free bytes."""
+
+        def missing_bytes() -> int:
+            return wanted_bytes - (self.storage.free_bytes() or 0)
+
+        if self.storage.free_bytes() is None:
+            return math.inf
+        if missing_bytes() > 0:
+            self.storage.remove(
+                list({file.path for file in self.storage.files(_WORK)} - set(map(self.work_path, fingerprints)))
+            )
+        # Open datasets keep their files if giving them up would not help.
+        if 0 < missing_bytes() <= self.replaced.total_bytes():
+            self.replaced.remove_oldest(missing_bytes())
+        return wanted_bytes - missing_bytes()
 
     def save_receipt(self, receipt: Receipt, index: Index) -> None:
         content = json.dumps(asdict(receipt)).encode() + b"\n" + index.serialize()
@@ -94,7 +113,7 @@ class Output:
             raise ValueError(f"{self.storage.address(path)} is damaged")
         head, _, index = content.partition(b"\n")
         fields = json.loads(head)
-        receipt = Receipt(fingerprint, split, Shard(**fields["shard"]), [tuple(bad) for bad in fields["bad"]])
+        receipt = Receipt(**fields | {"shard": Shard(**fields["shard"]), "bad": [tuple(bad) for bad in fields["bad"]]})
         return receipt, Index.parse(np.frombuffer(index, np.uint8))
 
     def finished(self, split: str, fingerprint: str) -> Receipt | None:
@@ -120,45 +139,70 @@ class Output:
         """Gives a shard its final name. Readers do not look at it until the commit."""
         work = self.work_path(receipt.fingerprint)
         if receipt.shard.examples and self._holds(work, receipt.shard):
+            self._move_unless_there(work, receipt.shard.name)
+
+    def _move_unless_there(self, work: str, name: str) -> None:
+        """An equal file is left in place, since a process may have it mapped over NFS."""
+        paths = (self.storage.address(work), self.storage.address(name))
+        if not self.storage.is_remote and self.storage.size(name) and filecmp.cmp(*paths, shallow=False):
+            self.storage.remove([work])
+        else:
             self.storage.flush([work])
-            self.storage.move(work, receipt.shard.name)
+            self.storage.move(work, name)
+
+    def indexes_of(self, receipts: list[Receipt]) -> Iterator[Index]:
+        return map_in_order(
+            lambda receipt: self._load_receipt(receipt.split, receipt.fingerprint)[1], receipts, _RECEIPTS_READ_AT_ONCE
+        )
 
     def publish_index(self, split: str, encoding: str, receipts: list[Receipt]) -> Split:
         """Joins the indexes of a split's shards, which must come in key order."""
         shards = [receipt.shard for receipt in receipts]
         examples = sum(shard.examples for shard in shards)
         name = f"{split}-{digest(*(shard.checksum.encode() for shard in shards))}.index"
-        indexes = map_in_order(
-            lambda receipt: self._load_receipt(split, receipt.fingerprint)[1], receipts, _RECEIPTS_READ_AT_ONCE
-        )
         size = crc = 0
         with self.storage.create(self.work_path(name)) as file:
-            for chunk in join_indexes(indexes, examples):
+            for chunk in join_indexes(self.indexes_of(receipts), examples):
                 file.write(chunk)
                 size, crc = size + len(chunk), crc32c([chunk], crc)
         self._put_in_place(name)
         return Split(examples, encoding, IndexFile(name, size, crc), shards)
 
     def _put_in_place(self, name: str) -> None:
-        self.storage.flush([self.work_path(name)])
-        self.storage.move(self.work_path(name), name)
+        self._move_unless_there(self.work_path(name), name)
         self.storage.flush([""])
 
     def commit(self, manifest: Manifest, receipts: list[Receipt]) -> None:
-        """Switches readers to `manifest`, then deletes what only the old dataset or a broken run needed."""
+        """Switches readers to `manifest`, moves the old dataset's files aside, and deletes what a broken run left."""
         present = {file.path for file in self.storage.files()}
         if lost := {receipt.shard.name for receipt in receipts if receipt.shard.examples} - present:
             raise Error(f"{self.storage.address(min(lost))} vanished while it was being built. Run the build again.")
         self.storage.write(self.work_path(MANIFEST), manifest.serialize())
         self._put_in_place(MANIFEST)
+        self.replaced.add({name: name for name in present - manifest.file_names() if _PUBLISHED.fullmatch(name)})
         if self.storage.size(statistics.FIGURES) and not statistics.current_figures(self.storage, manifest):
+            with suppress(ValueError, KeyError, TypeError):
+                index = json.loads(self.storage.read(statistics.FIGURES))["index"]
+                if _PUBLISHED.fullmatch(index):
+                    self.replaced.add({f"{index}.stats.json": statistics.FIGURES})
             statistics.remove_statistics(self.storage)
-        wanted = manifest.file_names() | {_receipt_path(receipt.split, receipt.fingerprint) for receipt in receipts}
+        wanted = {_receipt_path(receipt.split, receipt.fingerprint) for receipt in receipts}
         untouched = set(manifest.splits) - {receipt.split for receipt in receipts}
-        ours = list(filter(_PUBLISHED.fullmatch, present))
-        ours += [file.path for file in self.storage.files(_WORK)]
+        ours = [file.path for file in self.storage.files(_WORK)]
         ours += [file.path for file in self.storage.files(_RECEIPTS) if _split_of_receipt(file.path) not in untouched]
         self.storage.remove([path for path in ours if path not in wanted])
+
+
+def clean(out: Address) -> int:
+    """Removes the files that updates of the dataset have replaced, and returns the bytes that this freed.
+
+    Do it when no program has an older version of the dataset open. A build removes them by itself after a day.
+    """
+    with explain_os_errors():
+        output = Output(storage_at(out))
+        Manifest.read(output.storage)
+        with output.locked():
+            return output.replaced.remove_oldest(math.inf)
 
 
 def _receipt_path(split: str, fingerprint: str) -> str:

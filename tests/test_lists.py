@@ -4,7 +4,7 @@ import pytest
 from making import write_images
 
 import cropfeed
-from cropfeed.pipelines.lists import read_names, read_pairs
+from cropfeed.pipelines.lists import read_pairs
 
 TEMPLATES = {"input": "low/{clip}/{id:d}_{k}.png", "target": "high/{clip}/{id:d}.png"}
 
@@ -22,8 +22,85 @@ TEMPLATES = {"input": "low/{clip}/{id:d}_{k}.png", "target": "high/{clip}/{id:d}
     ],
 )
 def test_lists(tmp_path, content):
+    write_images(tmp_path / "in", ["a/1.png", "my b.PNG", "my.png", "other.png"])
     (tmp_path / "list").write_bytes(content)
-    assert read_names("--list", tmp_path / "list") == ["a/1.png", "my b.PNG"]
+    assert taken(tmp_path, list=tmp_path / "list") == ["a/1.png", "my b.PNG"]
+
+
+def taken(tmp_path, recipe="compress", **options):
+    sizes = {"min_size": 1} if recipe == "compress" else {}
+    report = cropfeed.build(recipe, tmp_path / "in", tmp_path / "out", dry_run=True, **sizes, **options)
+    assert report.bad == []
+    return [files[0] for files in report.first_examples]
+
+
+def taken_with(tmp_path, flag, text, *recipe, **options):
+    (tmp_path / "list").write_text(text)
+    return taken(tmp_path, *recipe, **{flag: tmp_path / "list"}, **options)
+
+
+@pytest.mark.parametrize(
+    ("line", "gone"),
+    [
+        ("shot (2)", "shot (2).png"),
+        ("shot (2).png", "shot (2).png"),
+        ("shot 2", "more/shot 2.png"),
+        ("shot 2,blurred", "more/shot 2.png"),
+        ("shot blurred", "shot.png"),
+        ("shot.png.png", "shot.png.png"),
+        ("shot (3)", None),
+        ("shot - Copy", None),
+        ("elsewhere/shot.png", None),
+    ],
+)
+def test_a_whole_line_that_names_a_file_wins(tmp_path, line, gone):
+    names = ["more/shot 2.png", "shot (2).png", "shot.png", "shot.png.png"]
+    write_images(tmp_path / "in", names)
+    assert taken_with(tmp_path, "exclude", line) == [name for name in names if name != gone]
+
+
+SPELLINGS = ["lq/é a.png", "é a.png", "é a", "LQ/É A.PNG", "lq\\é a.png", ".//lq/./é a.png", "lq/e\u0301 a.png"]
+SPELLINGS += ["in/lq/é a.png", "../in/lq/é a.png", "{source}/lq/é a.png", "D:\\data\\in\\lq\\é a.png"]
+
+
+@pytest.mark.parametrize("name", [*SPELLINGS, "é a.png (480,480,3)", "'é a.png'", "é a (480, 480, 3) 1"])
+def test_a_name_matches_however_it_is_written(tmp_path, name):
+    write_images(tmp_path / "in", [f"{role}/{stem}.png" for role in ("lq", "gt") for stem in ("b", "é a")])
+    line, templates = name.format(source=tmp_path / "in"), {"input": "lq/{id}.png", "target": "gt/{id}.png"}
+    assert taken_with(tmp_path, "list", line, "paired", **templates) == ["lq/é a.png"]
+    assert taken_with(tmp_path, "exclude", line, "paired", **templates) == ["lq/b.png"]
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_so_does_a_cell_of_a_table(tmp_path, name):
+    write_images(tmp_path / "in", ["lq/é a.png", "gt/sharp.png"])
+    table = f"input,target\n{name.format(source=tmp_path / 'in')},sharp.png"
+    assert taken_with(tmp_path, "pairs", table, "paired") == ["lq/é a.png"]
+
+
+@pytest.mark.parametrize("line", ["x", "x/", "deep/x", "in/deep/x/"])
+def test_a_line_may_name_a_folder(tmp_path, line):
+    write_images(tmp_path / "in", ["deep/x/1.png", "deep/x/2.png", "deep/y/1.png"])
+    assert taken_with(tmp_path, "exclude", line) == ["deep/y/1.png"]
+
+
+def test_a_name_that_could_mean_two_files_is_refused(tmp_path):
+    write_images(tmp_path / "in", ["x/a.png", "y/a.png", "y/b.png", "b.png"])
+    assert taken_with(tmp_path, "list", "b.png") == ["b.png"]
+    for flag in ("list", "exclude"):
+        with pytest.raises(cropfeed.Error, match=f"a.png of --{flag} could mean x/a.png or y/a.png"):
+            taken_with(tmp_path, flag, "a.png")
+    (tmp_path / "list").write_text("input,target\na.png,b.png\ny/b,y/b.png")
+    bad = cropfeed.build("paired", tmp_path / "in", tmp_path / "out", pairs=tmp_path / "list", dry_run=True).bad
+    assert "could mean x/a.png or y/a.png" in bad[0].reason
+    assert "as both the input and the target" in bad[1].reason
+
+
+def test_several_lists_of_exclusions_add_up(tmp_path):
+    write_images(tmp_path / "in", ["a.png", "b.png", "c.png", "x/gone.png"])
+    (tmp_path / "one").write_text("a")
+    (tmp_path / "two").write_text('{"findings": [{"exclude": ["b.png", "gone.png"]}]}')
+    assert taken(tmp_path, exclude=[tmp_path / "one", tmp_path / "two"]) == ["c.png", "x/gone.png"]
 
 
 @pytest.mark.parametrize(
