@@ -15,7 +15,7 @@ from cropfeed.pipelines.report import BuildReport, raise_unless_built, report_fr
 from cropfeed.pipelines.tally import Tally
 from cropfeed.pipelines.unchanged import LastBuild
 from cropfeed.records.storage import Address
-from cropfeed.runners.failures import reported_error
+from cropfeed.runners.failures import reported_error, without_logging_reported_errors
 from cropfeed.runners.launch import Launch, choose_launch
 
 
@@ -61,7 +61,7 @@ def build_job(recipe: str, source: Address, out: Address, **options: Any) -> Ite
     with tempfile.TemporaryDirectory() as scratch:
         with explain_os_errors():
             job, letters = describe_job(recipe, source, out, options, scratch)
-        with _claimed(job, letters) as job:
+        with _claimed(job, letters) as job, without_logging_reported_errors():
             try:
                 yield replace(job, is_watched=False)
             except Exception as failure:
