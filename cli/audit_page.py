@@ -11,8 +11,7 @@ import cv2
 import numpy as np
 
 from cropfeed.pipelines.audit_examining import middle_input
-from cropfeed.records.manifest import Manifest
-from cropfeed.records.storage import storage_at
+from cropfeed.pipelines.scanning import Scanned
 from cropfeed.records.stored_split import StoredSplit
 from cropfeed.transforms.image import Image
 
@@ -47,11 +46,12 @@ _Opener = Callable[[str | None, str], StoredSplit]
 """From the name of an `--against` dataset, or None for OUT, and a split."""
 
 
-def render_page(out: str, result: dict[str, Any]) -> str:
+def render_page(out: str, result: dict[str, Any], datasets: dict[str | None, Scanned]) -> str:
+    """The pictures come from `datasets` as they were audited, even if a build has changed them since."""
+
     @cache
     def open_split(against: str | None, name: str) -> StoredSplit:
-        storage = storage_at(against or out)
-        return StoredSplit(storage, Manifest.read(storage), name)
+        return StoredSplit(datasets[against].storage, datasets[against].manifest(), name)
 
     summary, histograms = result["summary"], result["histograms"]
     splits = ", ".join(f"{count:,} in {name}" for name, count in summary["splits"].items())

@@ -6,7 +6,8 @@ from typing import Any
 
 from cropfeed.cli.terminal import say
 from cropfeed.errors import Error, explain_os_errors
-from cropfeed.pipelines.audit import audit
+from cropfeed.pipelines.audit import open_audited, run_audit_job
+from cropfeed.records.addresses import safe_to_show
 
 _MOST_OF_A_KIND = 10
 _MOST_KEYS = 6
@@ -16,17 +17,18 @@ def run_audit(out: str, against: list[str], as_json: bool, html: str | None, str
     """Returns the exit status."""
     # Now, and not after a long job.
     if html is not None and (Path(html).is_dir() or not Path(html).parent.is_dir()):
-        raise Error(f"Cannot write --html {html}. Give the name of a file in a local folder that exists.")
-    result = audit(out, against=against, beam_args=beam_args)
+        raise Error(f"Cannot write --html {safe_to_show(html)}. Give the name of a file in a local folder that exists.")
+    datasets, title = open_audited(out, against), safe_to_show(out)
+    result = run_audit_job(datasets, beam_args)
     if as_json:
         print(json.dumps(result, indent=2))
     else:
-        _show(out, result)
+        _show(title, result)
     if html is not None:
         from cropfeed.cli.audit_page import render_page
 
         with explain_os_errors():
-            Path(html).write_text(render_page(out, result), "utf-8", "backslashreplace")
+            Path(html).write_text(render_page(title, result, datasets), "utf-8", "backslashreplace")
         if not as_json:
             say(f"Saved {html}.")
     return int(strict and bool(result["findings"]))

@@ -3,14 +3,14 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 from cropfeed.errors import Error, explain_os_errors
 from cropfeed.pipelines.mailbox import Letter
 from cropfeed.records.manifest import OWN_FOLDER, Manifest, digest
-from cropfeed.records.storage import Address, storage_at
+from cropfeed.records.storage import Address, Storage, storage_at
 from cropfeed.records.stored_split import StoredSplit
 from cropfeed.runners.launch import choose_launch
 
@@ -21,12 +21,14 @@ class Scanned:
 
     root: str
     identity: str
+    storage: Storage = field(compare=False, repr=False)
+    """Has the password or query that `root` leaves out."""
 
     @classmethod
     def at(cls, address: Address) -> "Scanned":
         with explain_os_errors():
             storage = storage_at(address)
-            return cls(storage.root, digest(Manifest.read(storage).serialize()))
+            return cls(storage.root, digest(Manifest.read(storage).serialize()), storage)
 
     def manifest(self) -> Manifest:
         return _manifest(self)
@@ -54,7 +56,7 @@ class Piece:
 
 @lru_cache(4)
 def _manifest(dataset: Scanned) -> Manifest:
-    manifest = Manifest.read(storage_at(dataset.root))
+    manifest = Manifest.read(dataset.storage)
     if digest(manifest.serialize()) != dataset.identity:
         raise Error(f"{dataset.root} was rebuilt while it was being read. Run this again.")
     return manifest
@@ -62,7 +64,12 @@ def _manifest(dataset: Scanned) -> Manifest:
 
 @lru_cache(8)
 def _split(dataset: Scanned, name: str) -> StoredSplit:
-    return StoredSplit(storage_at(dataset.root), dataset.manifest(), name)
+    return StoredSplit(dataset.storage, dataset.manifest(), name)
+
+
+def work_folder(letter: Letter[Any]) -> str:
+    """For a job's temporary files, in the letter's storage. They are deleted when the job ends."""
+    return f"{letter.path}.work"
 
 
 def run_scan(
@@ -77,12 +84,13 @@ def run_scan(
     if not launch.waits:
         raise Error("This job returns a result, so it must run now. Drop --dry_run and --template_location.")
     with explain_os_errors(), tempfile.TemporaryDirectory() as scratch:
-        storage = storage_at(scratch if launch.is_local else next(iter(datasets.values())).root)
+        storage = storage_at(scratch) if launch.is_local else next(iter(datasets.values())).storage
+        storage.require_writable()
         letter: Letter[Any] = Letter(storage, f"{OWN_FOLDER}/answers/{os.urandom(8).hex()}.json")
         try:
             launch.run(lambda threads: make_transform(letter, threads))
             return letter.read()
         finally:
-            storage.remove([letter.path])
+            storage.remove([letter.path, *(file.path for file in storage.walk(work_folder(letter), lambda _: True))])
             # So that the files of a dataset that is later deleted do not stay mapped.
             _split.cache_clear()

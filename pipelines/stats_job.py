@@ -15,9 +15,8 @@ import tensorflow_transform.beam as tft_beam
 
 from cropfeed.errors import Error
 from cropfeed.pipelines.mailbox import Letter
-from cropfeed.pipelines.scanning import Piece, Scanned
+from cropfeed.pipelines.scanning import Piece, Scanned, work_folder
 from cropfeed.records import statistics
-from cropfeed.records.storage import storage_at
 from cropfeed.runners.failures import reporting_errors
 from cropfeed.transforms.histogram import BINS, moments_of
 from cropfeed.transforms.threads import map_in_order, usable_cores
@@ -78,7 +77,7 @@ def _preprocess(channels: dict[str, int], inputs: dict[str, Any]) -> dict[str, A
 def _export(model_folder: str, dataset: Scanned, split: str, letter: Letter[Any]) -> None:
     """Gives tensorflow-transform's model a function for each role that takes images, and puts it beside the dataset."""
     with reporting_errors(), tempfile.TemporaryDirectory() as folder:
-        manifest, storage = dataset.manifest(), storage_at(dataset.root)
+        manifest, storage = dataset.manifest(), dataset.storage
         model = tf.saved_model.load(model_folder)
         specs = model.transform_fn.structured_input_signature[0][0]
         blanks = {name: tf.zeros([1, *spec.shape[1:]], spec.dtype) for name, spec in specs.items()}
@@ -120,7 +119,7 @@ class Analyse(beam.PTransform):
     def __init__(self, dataset: Scanned, split: str, letter: Letter[Any], threads: int | None) -> None:
         super().__init__()
         self._dataset, self._split, self._letter, self._threads = dataset, split, letter, threads
-        self._work = letter.storage.address(f"{letter.path}.work")
+        self._work = letter.storage.address(work_folder(letter))
         if self._work.startswith("s3://"):
             raise Error("On a cluster, stats needs OUT in gs:// or on a shared disk: TensorFlow cannot write to s3://.")
 

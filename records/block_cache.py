@@ -1,7 +1,8 @@
 """Keeps blocks of remote shards on a local disk, for any number of processes, without locks.
 
-The folder has a fixed number of slots, so it cannot outgrow its cap. A block may lie in one of a few slots that its
-name decides. Each slot starts with the block's name and checksum, so one that is torn or being written is only a miss.
+A process uses the numbered slots that its cap has room for, so the folder cannot outgrow the largest cap. A block may
+lie in one of a few slots that its name decides. Each slot starts with the block's name and checksum, so one that is
+torn or being written is only a miss.
 """
 
 import hashlib
@@ -14,7 +15,8 @@ from pathlib import Path
 
 from cropfeed import checks
 from cropfeed.errors import Error
-from cropfeed.records.storage import Address, File, Range
+from cropfeed.records.addresses import Address, parse_url, safe_to_show
+from cropfeed.records.storage import File, Range
 from cropfeed.records.tfrecord import crc32c
 
 DEFAULT_MEGABYTES = 20_000
@@ -31,14 +33,13 @@ class BlockCache:
             raise Error(f"cache_size cannot be {megabytes!r}. Give megabytes, at least 1.")
         if not isinstance(folder, str | os.PathLike):
             raise Error(f"cache cannot be {folder!r}. Give the path of a local folder.")
-        self._folder, self._slots = (
-            Path(folder).expanduser().absolute() / "cropfeed-blocks",
-            int(megabytes * 1e6 // _SLOT_BYTES),
-        )
-        self._folder.mkdir(parents=True, exist_ok=True)
-        for name in os.listdir(self._folder):
-            if name.isdecimal() and int(name) >= self._slots:
-                (self._folder / name).unlink(missing_ok=True)
+        if parse_url(folder):
+            raise Error(f"cache cannot be {safe_to_show(folder)}. Give the path of a local folder.")
+        self.folder = Path(folder).expanduser().absolute() / "cropfeed-blocks"
+        self._slots = int(megabytes * 1e6 // _SLOT_BYTES)
+
+    def make_folder(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
 
     def read(self, ranges: list[Range], fetch: Callable[[list[Range]], list[bytes]]) -> list[bytes]:
         needs = [_blocks_under(one) for one in ranges]
@@ -55,11 +56,20 @@ class BlockCache:
             for one, needed in zip(ranges, needs, strict=True)
         ]
 
+    def forget(self, damaged: Range) -> None:
+        """Drops the blocks under a range, which were damaged when they were fetched."""
+        for block in _blocks_under(damaged):
+            name, paths = self._places(block)
+            for path in paths:
+                with suppress(OSError), open(path, "rb", buffering=0) as slot:
+                    if slot.read(len(name)) == name:
+                        os.unlink(path)
+
     def _places(self, block: Range) -> tuple[bytes, list[str]]:
         # A file's name comes from its content, so copies of a dataset share their blocks.
         digest = hashlib.blake2b(repr(block).encode()).digest()
         return digest[:16], [
-            f"{self._folder}/{n % self._slots}" for n in struct.unpack_from(f"<{_CHOICES}I", digest, 16)
+            f"{self.folder}/{n % self._slots}" for n in struct.unpack_from(f"<{_CHOICES}I", digest, 16)
         ]
 
     def _load(self, block: Range) -> bytes:
@@ -76,6 +86,8 @@ class BlockCache:
         path = next((path for path in paths if not os.path.exists(path)), None) or random.SystemRandom().choice(paths)
         # A cache that cannot be written, as on a full disk, only makes reading slower.
         with suppress(OSError):
+            # Someone may have deleted the folder meanwhile.
+            self.make_folder()
             Path(path).write_bytes(_HEAD.pack(name, crc32c([name, content])) + content)
 
 

@@ -5,7 +5,7 @@ import time
 from functools import lru_cache
 from typing import Any
 
-from cropfeed.records.object_storage import ObjectStorage, Page
+from cropfeed.records.object_storage import ANSWER_SECONDS, ObjectStorage, Page
 from cropfeed.records.storage import File
 
 _FRESH = {"use_listings_cache": False, "skip_instance_cache": True}
@@ -38,7 +38,9 @@ class S3Storage(ObjectStorage):
         optional = {
             name: value for name, value in {"Delimiter": delimiter, "ContinuationToken": token}.items() if value
         }
-        page = client.call_s3("list_objects_v2", Bucket=self.bucket, Prefix=prefix, MaxKeys=length, **optional)
+        page = client.call_s3(
+            "list_objects_v2", Bucket=self.bucket, Prefix=prefix, MaxKeys=length, timeout=ANSWER_SECONDS, **optional
+        )
         return (
             [File(item["Key"], item["Size"], item["ETag"]) for item in page.get("Contents", ())],
             [item["Prefix"] for item in page.get("CommonPrefixes", ())],
@@ -64,7 +66,7 @@ class GcsStorage(ObjectStorage):
 
     def _page(self, client: Any, prefix: str, delimiter: str, token: str | None, length: int) -> Page:
         query = {"prefix": prefix, "delimiter": delimiter or None, "pageToken": token, "maxResults": length}
-        page = client.call("GET", "b/{}/o", self.bucket, json_out=True, **query)
+        page = client.call("GET", "b/{}/o", self.bucket, json_out=True, timeout=ANSWER_SECONDS, **query)
         return (
             [File(item["name"], int(item["size"]), str(item["generation"])) for item in page.get("items", ())],
             page.get("prefixes", []),

@@ -37,7 +37,15 @@ def cuts_of(rows: np.ndarray, role: str, boxes: np.ndarray) -> np.ndarray:
     return cuts
 
 
-class DamagedCut(Exception):
+class DamagedBytes(Exception):
+    """The damage lies somewhere in this range of a shard."""
+
+    def __init__(self, shard: int, start: int, length: int, message: str) -> None:
+        super().__init__(message)
+        self.shard, self.start, self.length = shard, start, length
+
+
+class DamagedCut(DamagedBytes):
     def __init__(self, cut: np.void, reason: str) -> None:
-        super().__init__(f"has a damaged image at byte {cut['offset']:,}: {reason}")
-        self.shard = int(cut["shard"])
+        shard, start, length = (int(cut[name]) for name in ("shard", "offset", "length"))
+        super().__init__(shard, start, length, f"has a damaged image at byte {start:,}: {reason}")

@@ -11,13 +11,18 @@ from functools import cache
 from typing import Any, BinaryIO
 
 from cropfeed.errors import Error
+from cropfeed.records.addresses import Url
 from cropfeed.records.remote_storage import RemoteStorage
-from cropfeed.records.storage import File, Folder
+from cropfeed.records.storage import File, FinalFailure, Folder
 from cropfeed.transforms.threads import map_in_order
 
 LEASE_SECONDS = 60
 PAGE_LENGTH = 1000
 _DELETES_AT_ONCE = 16
+ANSWER_SECONDS = 120
+"""For a listing or a read with its retries. The clients' own timeouts start again with every byte that arrives."""
+_SLOWEST_BYTES_PER_SECOND = 10_000
+"""A read has longer by its length at this rate."""
 
 Page = tuple[list[File], list[str], str | None]
 """Objects and common prefixes, by their whole keys, and the token of the next page."""
@@ -35,11 +40,11 @@ class ObjectStorage(RemoteStorage):
     scheme: str
     extra: str
 
-    def __init__(self, root: str) -> None:
-        super().__init__(root)
+    def __init__(self, url: Url) -> None:
+        super().__init__(url)
         self.bucket = self.root.partition("://")[2].partition("/")[0]
         if not self.bucket:
-            raise Error(f"{root} names no bucket. Write {self.scheme}://BUCKET/FOLDER.")
+            raise Error(f"{url} names no bucket. Write {self.scheme}://BUCKET/FOLDER.")
 
     @staticmethod
     @abstractmethod
@@ -56,6 +61,8 @@ class ObjectStorage(RemoteStorage):
             yield _client(type(self), os.getpid(), endpoints)
         except (Error, MemoryError):
             raise
+        except TimeoutError:
+            raise FinalFailure(0, "The server answers too slowly", self.address(path)) from None
         except Exception as error:
             kind = FileNotFoundError if isinstance(error, FileNotFoundError) else OSError
             raise kind(0, f"{type(error).__name__}: {error}".strip(), self.address(path)) from error
@@ -102,9 +109,16 @@ class ObjectStorage(RemoteStorage):
         return None
 
     def read(self, path: str, start: int = 0, length: int | None = None) -> bytes:
-        with self._request(path) as client:
-            span = {} if length is None else {"start": start, "end": start + length}
-            return client.cat_file(self.address(path), **span)
+        span = {} if length is None else {"start": start, "end": start + length}
+        seconds = ANSWER_SECONDS + (length or 0) / _SLOWEST_BYTES_PER_SECOND
+        try:
+            with self._request(path) as client:
+                return client.cat_file(self.address(path), timeout=seconds, **span)
+        except FinalFailure:
+            # Only now is it worth a request to learn whether the file is large enough to need more time.
+            if length is None and (size := self.size(path) or 0) > _SLOWEST_BYTES_PER_SECOND:
+                return self.read(path, 0, size)
+            raise
 
     @contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:

@@ -5,7 +5,8 @@ import os
 from abc import abstractmethod
 from typing import Any, BinaryIO
 
-from cropfeed.records.storage import File, Range, Storage
+from cropfeed.records.addresses import Url
+from cropfeed.records.storage import File, Range, Storage, Unavailable
 from cropfeed.records.web_requests import Request, get_all
 
 _SMALL_READ, _LARGE_READ = 1 << 16, 1 << 23
@@ -14,8 +15,8 @@ _SMALL_READ, _LARGE_READ = 1 << 16, 1 << 23
 class RemoteStorage(Storage):
     is_remote = True
 
-    def __init__(self, root: str) -> None:
-        self.root = root.rstrip("/")
+    def __init__(self, url: Url) -> None:
+        self.root = str(url).rstrip("/")
 
     @abstractmethod
     def signed(self, path: str) -> tuple[str, dict[str, str]]:
@@ -24,7 +25,7 @@ class RemoteStorage(Storage):
     def open(self, file: File, whole: bool = False) -> BinaryIO:
         return io.BufferedReader(_Ranges(self, file), _LARGE_READ if whole else _SMALL_READ)
 
-    def read_ranges(self, ranges: list[Range]) -> list[bytes]:
+    def read_ranges(self, ranges: list[Range]) -> list[bytes | Unavailable]:
         ways = {file: (self.address(file.path), *self.signed(file.path)) for file in {one.file for one in ranges}}
         return get_all([Request(*ways[file], (start, length), file.size) for file, start, length in ranges])
 

@@ -15,6 +15,22 @@ _TIMES = f"{OWN_FOLDER}/replaced.json"
 _MOVES_AT_ONCE = 16
 
 
+def replaced_path(name: str) -> str:
+    """Of a shard or an index. Its name stands for its content, so the file is the same in either place."""
+    return f"{REPLACED_FOLDER}/{name}"
+
+
+def replaced_figures_path(index_name: str) -> str:
+    """Of the statistics of the split that had this index."""
+    return replaced_path(f"{index_name}.stats.json")
+
+
+def places_to_try(name: str, replaced_first: bool = False) -> list[str]:
+    """The first place comes twice, since a build may move the file there while the second is being tried."""
+    first, second = (replaced_path(name), name) if replaced_first else (name, replaced_path(name))
+    return [first, second, first]
+
+
 class ReplacedFiles:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage

@@ -4,14 +4,18 @@ import os
 import resource
 import tempfile
 from abc import ABC, abstractmethod
+from contextlib import suppress
+from typing import BinaryIO
 
 import numpy as np
 
 from cropfeed.records.block_cache import BlockCache
-from cropfeed.records.cuts import Located
-from cropfeed.records.manifest import IndexFile, Shard, Split
+from cropfeed.records.cuts import DamagedBytes, Located
+from cropfeed.records.manifest import IndexFile, Shard, Split, digest_of_json
 from cropfeed.records.mapping import Mapping
-from cropfeed.records.storage import File, Range, Storage
+from cropfeed.records.replaced import places_to_try
+from cropfeed.records.storage import File, Range, Storage, Unavailable
+from cropfeed.records.tfrecord import crc32c
 
 _CALLS_UNTIL_WARM = 16
 _BRIDGED_GAP = 100_000
@@ -26,9 +30,15 @@ class UnusableFile(Exception):
         self.name = name
 
 
+class RefusedFile(UnusableFile):
+    """A server denies access to it, which some also do when it is missing."""
+
+
 class ShardBytes(ABC):
     index: np.ndarray
-    """The bytes of the split's index."""
+    """The bytes of the split's index, which have the checksum that the manifest gives."""
+    identity: str
+    """The same for two objects only if they read the same files."""
     cheap_bytes: int
     """A read of up to this much costs about the same as the smallest."""
     fetched_bytes = 0
@@ -38,15 +48,22 @@ class ShardBytes(ABC):
     def locate(self, shards: np.ndarray, starts: np.ndarray, lengths: np.ndarray, again: bool = False) -> Located:
         """The ranges must lie inside their shards. With `again`, the same ones are likely to be asked for later."""
 
+    def forget(self, damage: DamagedBytes) -> bool:
+        """Drops any copy of the bytes. Returns whether reading them again could give others."""
+        return False
+
 
 class MappedShards(ShardBytes):
-    """Every shard is mapped at once, so a rebuild that deletes the files leaves this object the old pixels."""
+    """Every shard is mapped at once, so a rebuild that moves or deletes the files leaves this object the old pixels."""
 
     cheap_bytes = 1 << 13
 
     def __init__(self, storage: Storage, split: Split) -> None:
-        self.index = _mapped(storage, split.index).array()
-        self._mappings = [_mapped(storage, shard) for shard in split.shards]
+        (index, *self._mappings), stamps = zip(
+            *(_mapped(storage, one) for one in (split.index, *split.shards)), strict=True
+        )
+        self.index, self.identity = index.array(), digest_of_json(stamps)
+        _check_index(self.index, split.index)
         self._addresses = np.array([mapping.address for mapping in self._mappings], np.int64)
         self._disk_activity, self._quiet_calls = _disk_activity(), _CALLS_UNTIL_WARM
         for mapping in self._mappings if split.encoding != "raw" else ():
@@ -70,16 +87,28 @@ def _disk_activity() -> int:
     return usage.ru_inblock + usage.ru_majflt
 
 
-def _mapped(storage: Storage, described: Shard | IndexFile) -> Mapping:
-    try:
-        with open(storage.address(described.name), "rb", buffering=0) as file:
-            if (size := os.fstat(file.fileno()).st_size) != described.bytes:
-                raise UnusableFile(described.name, f"has {size:,} bytes instead of {described.bytes:,}")
-            if isinstance(described, Shard) and os.pread(file.fileno(), 4, max(size - 4, 0)).hex() != described.ending:
-                raise UnusableFile(described.name, "is not the file that the manifest describes")
-            return Mapping(file, size)
-    except FileNotFoundError:
-        raise UnusableFile(described.name, "is missing") from None
+def _check_index(content: np.ndarray, described: IndexFile) -> None:
+    if crc32c([content]) != described.crc32c:
+        raise UnusableFile(described.name, "is damaged: its checksum is wrong")
+
+
+def _open_local(storage: Storage, name: str) -> BinaryIO:
+    for path in places_to_try(name):
+        with suppress(FileNotFoundError):
+            return open(storage.address(path), "rb", buffering=0)
+    raise UnusableFile(name, "is missing")
+
+
+def _mapped(storage: Storage, described: Shard | IndexFile) -> tuple[Mapping, str]:
+    """The file, and a stamp that changes whenever its content may have."""
+    with _open_local(storage, described.name) as file:
+        status = os.fstat(file.fileno())
+        if (size := status.st_size) != described.bytes:
+            raise UnusableFile(described.name, f"has {size:,} bytes instead of {described.bytes:,}")
+        if isinstance(described, Shard) and os.pread(file.fileno(), 4, max(size - 4, 0)).hex() != described.ending:
+            raise UnusableFile(described.name, "is not the file that the manifest describes")
+        stamp = f"{described.name}:{status.st_dev}:{status.st_ino}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+        return Mapping(file, size), stamp
 
 
 class RemoteShards(ShardBytes):
@@ -90,13 +119,42 @@ class RemoteShards(ShardBytes):
         self._files = [File(shard.name, shard.bytes, shard.checksum) for shard in split.shards]
         self._remembered: dict[Range, bytes] = {}
         self._remembered_bytes = 0
-        index = File(split.index.name, split.index.bytes, str(split.index.crc32c))
+        self._was_replaced: dict[str, bool] = {}
+        # An index is named for the content of its shards. A cache holds a copy of them, which needs its own check.
+        self.identity = digest_of_json([storage.address(split.index.name), cache and str(cache.folder)])
+        if cache:
+            cache.make_folder()
+        try:
+            self.index = self._read_index(split.index)
+        except UnusableFile:
+            if not cache:
+                raise
+            # The file may have been mended since the cache got its blocks.
+            self.index = self._read_index(split.index)
+
+    def _read_index(self, described: IndexFile) -> np.ndarray:
+        file = File(described.name, described.bytes, str(described.crc32c))
         # On disk, since the index of a large dataset is itself large.
         with tempfile.TemporaryFile() as spool:
-            for start in range(0, index.size, _INDEX_PIECE):
-                spool.writelines(self._read([Range(index, start, min(_INDEX_PIECE, index.size - start))]))
+            for start in range(0, file.size, _INDEX_PIECE):
+                spool.writelines(self._read([Range(file, start, min(_INDEX_PIECE, file.size - start))]))
             spool.flush()
-            self.index = Mapping(spool, index.size).array()
+            content = Mapping(spool, file.size).array()
+        try:
+            _check_index(content, described)
+        except UnusableFile:
+            self._forget(Range(file, 0, file.size))
+            raise
+        return content
+
+    def forget(self, damage: DamagedBytes) -> bool:
+        self._forget(Range(self._files[damage.shard], damage.start, damage.length))
+        return True
+
+    def _forget(self, damaged: Range) -> None:
+        self._remembered, self._remembered_bytes = {}, 0
+        if self._cache:
+            self._cache.forget(damaged)
 
     def locate(self, shards: np.ndarray, starts: np.ndarray, lengths: np.ndarray, again: bool = False) -> Located:
         ranges: list[Range] = []
@@ -132,8 +190,25 @@ class RemoteShards(ShardBytes):
         return self._cache.read(ranges, self._fetch) if self._cache else self._fetch(ranges)
 
     def _fetch(self, ranges: list[Range]) -> list[bytes]:
+        """Looks for each file where it was last found, and then in the other place where a build may have put it."""
         self.fetched_bytes += sum(one.length for one in ranges)
-        try:
-            return self._storage.read_ranges(ranges)
-        except FileNotFoundError as error:
-            raise UnusableFile(self._storage.relative(error.filename), error.strerror or "is missing") from None
+        names = {one.file.path for one in ranges}
+        places = {name: places_to_try(name, self._was_replaced.get(name, False)) for name in names}
+        pieces: dict[Range, bytes] = {}
+        errors: dict[str, Unavailable] = {}
+        waiting = ranges
+        for paths in zip(*places.values(), strict=True):
+            path_of = dict(zip(places, paths, strict=True))
+            asked = [Range(File(path_of[file.path], file.size, file.stamp), *span) for file, *span in waiting]
+            for one, answer in zip(waiting, self._storage.read_ranges(asked), strict=True):
+                name = one.file.path
+                if isinstance(answer, bytes):
+                    pieces[one], self._was_replaced[name] = answer, path_of[name] != name
+                elif path_of[name] == name:
+                    errors[name] = answer
+            if not (waiting := [one for one in waiting if one not in pieces]):
+                break
+        if waiting:
+            error = errors[name := waiting[0].file.path]
+            raise (RefusedFile if isinstance(error, PermissionError) else UnusableFile)(name, str(error.strerror))
+        return [pieces[one] for one in ranges]

@@ -3,8 +3,9 @@
 import json
 from typing import Any
 
-from cropfeed.errors import Error
+from cropfeed.errors import Error, explain_os_errors
 from cropfeed.records.manifest import Manifest
+from cropfeed.records.replaced import replaced_figures_path
 from cropfeed.records.storage import Storage
 
 FOLDER = "stats"
@@ -16,10 +17,21 @@ LEAST_STD = 1e-6
 
 def current_figures(storage: Storage, manifest: Manifest) -> dict[str, Any] | None:
     """None if there are none, or a rebuild has outdated them."""
-    if storage.size(FIGURES) is None:
+    return _figures_at(FIGURES, storage, manifest)
+
+
+def _figures_at(path: str, storage: Storage, manifest: Manifest) -> dict[str, Any] | None:
+    def read() -> bytes:
+        try:
+            return storage.read(path)
+        except FileNotFoundError:
+            # A build has just moved them.
+            return b""
+
+    if storage.size(path) is None:
         return None
     try:
-        figures = json.loads(storage.retrying(FIGURES, lambda: storage.read(FIGURES)))
+        figures = json.loads(storage.retrying(path, read))
         # An index is named for the content of its shards.
         return figures if manifest.splits[figures["split"]].index.name == figures["index"] else None
     except (ValueError, KeyError, TypeError):
@@ -27,8 +39,24 @@ def current_figures(storage: Storage, manifest: Manifest) -> dict[str, Any] | No
 
 
 def require_figures(storage: Storage, manifest: Manifest) -> dict[str, Any]:
-    if figures := current_figures(storage, manifest):
-        return figures
+    """Those of the dataset as `manifest` describes it, even if a build has replaced it since."""
+    splits = sorted(manifest.splits, key=lambda name: name != "train")
+    refusal = None
+    with explain_os_errors():
+        for path in [FIGURES, *(replaced_figures_path(manifest.splits[name].index.name) for name in splits)]:
+            try:
+                if figures := _figures_at(path, storage, manifest):
+                    return figures
+            except PermissionError as error:
+                # Some servers refuse a missing file, so the other places are still worth trying.
+                refusal = refusal or error
+        if Manifest.read(storage).splits != manifest.splits:
+            raise Error(
+                f"{storage.root} has been rebuilt since it was opened, and normalize finds no statistics of it as it "
+                f"was. Open it again after running: cropfeed stats {storage.root}"
+            )
+        if refusal:
+            raise refusal
     raise Error(f"normalize needs the statistics of {storage.root} as it is now. Run: cropfeed stats {storage.root}")
 
 

@@ -2,7 +2,6 @@
 
 import os
 import pkgutil
-import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -10,18 +9,23 @@ from contextlib import AbstractContextManager
 from typing import BinaryIO, NamedTuple, TypeVar
 
 from cropfeed.errors import Error
+from cropfeed.records.addresses import Address, parse_url
 
 T = TypeVar("T")
-Address = str | os.PathLike[str]
+Unavailable = FileNotFoundError | PermissionError
+"""A bucket that may not be listed refuses a missing file, so either error can mean that a file is not there."""
 
 RETRY_PAUSES = (0.05, 0.3, 1.0)
 _KINDS = {
-    "": "local_storage:LocalStorage",
     "s3": "cloud_stores:S3Storage",
     "gs": "cloud_stores:GcsStorage",
     "https": "web_storage:WebStorage",
     "http": "web_storage:WebStorage",
 }
+
+
+class FinalFailure(OSError):
+    """A read that has been retried already, or that no retry could mend."""
 
 
 class File(NamedTuple):
@@ -46,6 +50,7 @@ class Storage(ABC):
     """Files below `root`. Paths use `/`; "" is the root itself. Failures are `OSError`s."""
 
     root: str
+    """Safe to show: it has no password or query. To reach the files from elsewhere, pickle the storage itself."""
     is_remote: bool
 
     def address(self, path: str) -> str:
@@ -96,6 +101,9 @@ class Storage(ABC):
     def flush(self, paths: list[str]) -> None:  # noqa: B027
         """Waits until the files, or folders, would survive a power cut."""
 
+    def require_writable(self) -> None:  # noqa: B027
+        """Raises an `Error` if this kind of storage can be neither listed nor written."""
+
     def read_exactly(self, path: str, start: int, length: int) -> bytes:
         """Fewer bytes than a listing promised mean a failed read, and not a damaged file."""
         data = self.read(path, start, length)
@@ -103,7 +111,8 @@ class Storage(ABC):
             raise OSError(0, f"it gave {len(data):,} bytes instead of {length:,}; it may have changed meanwhile")
         return data
 
-    def read_ranges(self, ranges: list[Range]) -> list[bytes]:
+    def read_ranges(self, ranges: list[Range]) -> list[bytes | Unavailable]:
+        """Remote storage returns the error for a missing or refused file in place of its ranges."""
         return [self.read_exactly(file.path, start, length) for file, start, length in ranges]
 
     def write(self, path: str, data: bytes) -> None:
@@ -119,25 +128,23 @@ class Storage(ABC):
 
     def retrying(self, path: str, read: Callable[[], T]) -> T:
         """Calls `read` until it works. Its failure says nothing about the file's content, so it ends the job."""
-        for pause in RETRY_PAUSES:
+        for pause in (*RETRY_PAUSES, None):
             try:
                 return read()
-            except OSError:
+            except OSError as error:
+                if pause is None or isinstance(error, FinalFailure):
+                    raise Error(
+                        f"Cannot read {self.address(path)}: {error.strerror or error}. "
+                        "Restore access to it and run again."
+                    ) from error
                 time.sleep(pause)
-        try:
-            return read()
-        except OSError as error:
-            raise Error(
-                f"Cannot read {self.address(path)}: {error.strerror or error}. Restore access to it and run again."
-            ) from error
+        raise AssertionError
 
 
 def storage_at(address: Address) -> Storage:
-    # pathlib folds the two slashes of an address into one.
-    text = re.sub(r"^(s3|gs|https?):/(?!/)", r"\1://", os.fsdecode(address))
-    scheme = text.partition("://")[0] if re.match(r"\w+://", text) else ""
-    if scheme not in _KINDS:
-        raise Error(
-            f"cropfeed cannot use {text}. Give a path, or an address with one of: {', '.join(filter(None, _KINDS))}."
-        )
-    return pkgutil.resolve_name(f"cropfeed.records.{_KINDS[scheme]}")(text)
+    url = parse_url(address)
+    if url is None:
+        return pkgutil.resolve_name("cropfeed.records.local_storage:LocalStorage")(os.fsdecode(address))
+    if url.scheme not in _KINDS:
+        raise Error(f"cropfeed cannot use {url}. Give a path, or an address with one of: {', '.join(_KINDS)}.")
+    return pkgutil.resolve_name(f"cropfeed.records.{_KINDS[url.scheme]}")(url)

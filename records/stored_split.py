@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import reduce
 
 import numpy as np
 
 from cropfeed.errors import DamagedDataset, Error, explain_os_errors
-from cropfeed.records import tfrecord
 from cropfeed.records.block_cache import BlockCache
-from cropfeed.records.cuts import SLACK, Boxes, DamagedCut, cuts_of
+from cropfeed.records.cuts import SLACK, Boxes, DamagedBytes, cuts_of
 from cropfeed.records.encodings import ENCODINGS
 from cropfeed.records.index import Index, row_type
 from cropfeed.records.manifest import Manifest
 from cropfeed.records.mapping import Memory
-from cropfeed.records.shard_bytes import MappedShards, RemoteShards, ShardBytes, UnusableFile
+from cropfeed.records.record_checks import RecordChecks
+from cropfeed.records.shard_bytes import MappedShards, RefusedFile, RemoteShards, ShardBytes, UnusableFile
 from cropfeed.records.storage import Storage
+from cropfeed.records.tfrecord import FOOTER_BYTES
 from cropfeed.transforms.decode import Decoding
 from cropfeed.transforms.image import Image
 
@@ -38,6 +40,9 @@ class StoredSplit:
             )
             self.index = self._read_index()
             self.itemsizes = self._check_rows()
+        # Each tile has a checksum of its own, which is checked whenever the tile is read.
+        is_tiled = self.entry.encoding == "tiles"
+        self._checks = None if is_tiled else RecordChecks(self.shards, self.entry, self.index, list(manifest.channels))
 
     def __len__(self) -> int:
         return self.entry.examples
@@ -74,14 +79,24 @@ class StoredSplit:
         return joined, np.diff(joined, append=len(self))
 
     def boxes(self, cuts: np.ndarray, role: str) -> Boxes:
+        read, fetched_again = ENCODINGS[self.entry.encoding].read, set()
         with self._naming_damage():
-            return ENCODINGS[self.entry.encoding].read(self.shards, cuts, self.manifest.channels[role], self._decoding)
+            while True:
+                try:
+                    if self._checks:
+                        self._checks.check(cuts)
+                    return read(self.shards, cuts, self.manifest.channels[role], self._decoding)
+                except DamagedBytes as damage:
+                    # A cached copy may be damaged although the shard is sound by now.
+                    if not self.shards.forget(damage) or (damage.shard, damage.start) in fetched_again:
+                        raise
+                    fetched_again.add((damage.shard, damage.start))
 
     def image(self, example: int, role: str) -> Image:
         return self.view(example, role).copy()
 
     def view(self, example: int, role: str) -> Image:
-        """Read-only and not copied: of a raw image on a local disk, only the pixels that are looked at are read."""
+        """Read-only, and not copied."""
         row = self.index.rows[example : example + 1]
         height, width, itemsize = (int(row[f"{role}/{name}"][0]) for name in ("height", "width", "itemsize"))
         (address,), (row_bytes,), owner = self.boxes(cuts_of(row, role, np.array([[0, 0, height, width]])), role)
@@ -92,21 +107,24 @@ class StoredSplit:
 
     @contextmanager
     def _naming_damage(self) -> Iterator[None]:
-        try:
-            with explain_os_errors():
+        with explain_os_errors():
+            try:
                 yield
-        except (UnusableFile, DamagedCut) as error:
-            if Manifest.read(self.storage) != self.manifest:
-                raise Error(f"{self.storage.root} has been rebuilt since it was opened. Open it again.") from None
-            name = error.name if isinstance(error, UnusableFile) else self.entry.shards[error.shard].name
-            raise DamagedDataset(
-                f"{self.storage.address(name)} {error}. Delete it if it is there, and run the build again to remake it."
-            ) from None
+            except UnusableFile as error:
+                raise self._error_for(error.name, error) from None
+            except DamagedBytes as error:
+                raise self._error_for(self.entry.shards[error.shard].name, error) from None
+
+    def _error_for(self, name: str, fault: Exception) -> Error:
+        if name not in Manifest.read(self.storage).file_names():
+            return Error(f"{self.storage.root} has been rebuilt since it was opened. Open it again.")
+        address = self.storage.address(name)
+        if isinstance(fault, RefusedFile):
+            return Error(f"Cannot read {address}: {fault}. Restore access to it and run again.")
+        return DamagedDataset(f"{address} {fault}. Delete it if it is there, and run the build again to remake it.")
 
     def _read_index(self) -> Index:
         try:
-            if tfrecord.crc32c([self.shards.index]) != self.entry.index.crc32c:
-                raise ValueError("its checksum is wrong")
             index = Index.parse(self.shards.index)
             if index.rows.dtype != row_type(self.manifest.channels, self.manifest.is_video) or len(index.rows) != len(
                 self
@@ -117,10 +135,11 @@ class StoredSplit:
         return index
 
     def _check_rows(self) -> set[int]:
-        """Proves that no row leads a kernel outside its shard. Returns the bytes per value that occur."""
+        """Proves that the rows are in order and lead no kernel outside a shard. Returns the itemsizes that occur."""
         # Kernels may read a little past the pixels, so the last record's footer is no place for them.
         shard_bytes = np.array([shard.bytes - SLACK for shard in self.entry.shards], np.uint64)
         itemsizes: set[int] = set()
+        last_shard, last_end = np.zeros(1, np.uint32), np.zeros(1, np.uint64)
         for start in range(0, len(self), _ROWS_CHECKED_AT_ONCE):
             rows = self.index.rows[start : start + _ROWS_CHECKED_AT_ONCE]
             sound = rows["shard"] < len(shard_bytes)
@@ -136,6 +155,14 @@ class StoredSplit:
                     size *= pixels
                 sound &= length == size if self.entry.encoding == "raw" else length > 0
                 itemsizes |= {int(itemsize.min()), int(itemsize.max())}
+            offsets = [rows[f"{role}/offset"] for role in self.manifest.channels]
+            ends = reduce(
+                np.maximum, (rows[f"{role}/offset"] + rows[f"{role}/length"] for role in self.manifest.channels)
+            )
+            shard_before, end_before = np.append(last_shard, rows["shard"][:-1]), np.append(last_end, ends[:-1])
+            follows = (rows["shard"] == shard_before) & (reduce(np.minimum, offsets) >= end_before + FOOTER_BYTES)
+            sound &= (rows["shard"] > shard_before) | follows
+            last_shard, last_end = rows["shard"][-1:], ends[-1:]
             if not sound.all():
                 raise UnusableFile(
                     self.entry.index.name, f"does not fit the shards at example {start + sound.argmin()}"

@@ -35,9 +35,11 @@ def frame(payload: list[Piece]) -> list[Piece]:
     return [_header(sum(map(len, payload))), *payload, _masked_crc(payload)]
 
 
-def unframe(record: bytes) -> memoryview:
+def unframe(record: bytes | memoryview) -> memoryview:
     """The payload of one record. Raises `ValueError` if a checksum fails."""
     payload = memoryview(record)[HEADER_BYTES:-FOOTER_BYTES]
+    if record[:HEADER_BYTES] != _header(len(payload)):
+        raise ValueError("its header is wrong")
     if record[-FOOTER_BYTES:] != _masked_crc([np.frombuffer(payload, np.uint8)]):
         raise ValueError("its checksum is wrong")
     return payload

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from cropfeed.errors import DamagedDataset, explain_os_errors
+from cropfeed.errors import DamagedDataset, Error, explain_os_errors
 from cropfeed.records import tfrecord
 from cropfeed.records.manifest import Manifest, Shard, digest
 from cropfeed.records.storage import Address, File, Storage, storage_at
@@ -15,7 +15,7 @@ _DELETE = "Delete this file and run the build again: it remakes this shard alone
 
 
 def verify(path: Address, progress: Callable[[int, int], None] | None = None) -> list[str]:
-    """One message for each damaged file of the dataset, with the way to mend it. None means that all is sound.
+    """One message for each damaged file of the dataset, with the way to mend it. The list is empty if all is sound.
 
     `progress` is called with the examples checked so far, and their total.
     """
@@ -25,7 +25,8 @@ def verify(path: Address, progress: Callable[[int, int], None] | None = None) ->
             manifest = Manifest.read(storage)
         except DamagedDataset as error:
             return [str(error)]
-        findings, done = [], 0
+        findings: list[str] = []
+        done = 0
         for name, split in manifest.splits.items():
             faults = map_in_order(partial(_fault_of, storage), split.shards, usable_cores())
             for shard, fault in zip(split.shards, faults, strict=True):
@@ -33,11 +34,16 @@ def verify(path: Address, progress: Callable[[int, int], None] | None = None) ->
                 done += shard.examples
                 if progress:
                     progress(done, sum(split.examples for split in manifest.splits.values()))
+            # A reader would make do with a replaced copy of the index, which a later build may delete.
+            if storage.size(split.index.name) is None:
+                findings.append(f"{storage.address(split.index.name)} is missing. Run the build again to remake it.")
             try:
                 StoredSplit(storage, manifest, name)
             except DamagedDataset as error:
-                file = str(error).partition(".tfrecord ")[0]
-                findings += [] if any(finding.startswith(file) for finding in findings) else [str(error)]
+                named = [storage.address(file) for file in split.file_names() if file in str(error)]
+                findings += [] if any(finding.startswith(tuple(named)) for finding in findings) else [str(error)]
+        if findings and Manifest.read(storage) != manifest:
+            raise Error(f"{storage.root} was rebuilt while it was being verified. Run this again.")
     return findings
 
 

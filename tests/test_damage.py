@@ -60,10 +60,9 @@ def test_damaged_bytes(sound, tmp_path, pattern, damage, place, byte):
     except cropfeed.Error as error:
         assert out.name in str(error)
     else:
-        # Only the pixels are too many to check on opening, and only white space may change unnoticed.
-        if pattern != "*.tfrecord":
-            assert json.loads(after) == json.loads(before)
-            return
+        # Only white space may change unnoticed.
+        assert after == before or (pattern == "manifest.json" and json.loads(after) == json.loads(before))
+        return
     try:
         assert [path.name in finding for finding in cropfeed.verify(out)] == [True] * (after != before)
     except cropfeed.Error as error:
@@ -85,7 +84,7 @@ def test_an_index_that_lies_under_a_right_checksum_never_leads_outside_a_shard(s
     try:
         _, examples, *_ = read_everything(out)
     except cropfeed.DamagedDataset as error:
-        assert "does not fit the shards" in str(error)
+        assert "does not fit the shards" in str(error) or "has a damaged record" in str(error)
     else:
         assert [example["target"].shape for example in examples] == [
             one["target"].shape for one in cropfeed.open(sound)
