@@ -10,7 +10,7 @@ Address = str | os.PathLike[str]
 
 _BUCKET_SCHEMES = ("s3", "gs")
 # pathlib folds the two slashes of an address into one.
-_SCHEME = re.compile(r"\s*(?:([\w+.-]+)://|(s3|gs|https?):/|([\w+.-]+):/(?=[^/]*:[^/]*@))")
+_SCHEME = re.compile(r"\s*(?:([\w+.-]+)://|(?i:(s3|gs|https?)):/|([\w+.-]+):/(?=[^/]*:[^/]*@))")
 _HOST_AND_PORT = re.compile(r"(\[.*\]|[^:]*)(:\d*)?")
 
 
