@@ -59,9 +59,8 @@ class MappedShards(ShardBytes):
     cheap_bytes = 1 << 13
 
     def __init__(self, storage: Storage, split: Split) -> None:
-        (index, *self._mappings), stamps = zip(
-            *(_mapped(storage, one) for one in (split.index, *split.shards)), strict=True
-        )
+        files: list[Shard | IndexFile] = [split.index, *split.shards]
+        (index, *self._mappings), stamps = zip(*(_mapped(storage, file) for file in files), strict=True)
         self.index, self.identity = index.array(), digest_of_json(stamps)
         _check_index(self.index, split.index)
         self._addresses = np.array([mapping.address for mapping in self._mappings], np.int64)
