@@ -7,6 +7,7 @@ import typer
 
 import cropfeed
 from cropfeed.cli.terminal import say
+from cropfeed.records.addresses import safe_to_show
 from cropfeed.runners.beam_import import declare_process_ours
 
 app = typer.Typer(
@@ -73,6 +74,9 @@ def build(
     alpha: Annotated[str | None, _option("Composite on white (the default), or ignore alpha.", "white|drop")] = None,
     float_range: Annotated[tuple[float, float] | None, _option("Black and white in float files.", "LOW HIGH")] = None,
     to_srgb: Annotated[bool, _option("Convert files with a colour profile to sRGB.", name="--to-srgb")] = False,
+    ignore_profiles: Annotated[
+        bool, _option("Pair files whose colour profiles differ, as they are.", name="--ignore-profiles")
+    ] = False,
     encoding: Annotated[str | None, _option("How pixels are stored (raw).", "raw|tiles|source")] = None,
     shard_size: Annotated[float | None, _option("The size of an average shard (256).", "MB")] = None,
     skip_bad: Annotated[bool, _option("Publish without the bad examples.", name="--skip-bad")] = False,
@@ -84,7 +88,7 @@ def build(
 
     if context.args:
         raise cropfeed.Error(
-            f"build takes one SOURCE and one OUT, and was also given {context.args[0]}. "
+            f"build takes one SOURCE and one OUT, and was also given {safe_to_show(context.args[0])}. "
             "If SOURCE or a template has a *, put it in quotes."
         )
     options: dict[str, Any] = {name.rstrip("_"): value for name, value in context.params.items()}
@@ -107,7 +111,7 @@ def verify(out: Out) -> None:
 
     with ProgressBar("Reading") as bar:
         findings = cropfeed.verify(out, bar.show)
-    say(*findings or [f"{out} is sound."])
+    say(*findings or [f"{safe_to_show(out)} is sound."])
     raise typer.Exit(int(bool(findings)))
 
 

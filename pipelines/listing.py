@@ -43,6 +43,7 @@ class Tree:
 
     @classmethod
     def at(cls, source: str, out: Storage) -> "Tree":
+        storage_at(source).require_writable()
         # A name that exists is never a pattern, whatever brackets it has.
         root, pattern = source.rstrip("/") or source, ""
         while ((found := storage_at(root or ".").stat("")) is None and glob.has_magic(root)) or isinstance(found, File):

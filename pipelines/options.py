@@ -33,6 +33,7 @@ _CHANGE_PIXELS = (
     "alpha",
     "float_range",
     "to_srgb",
+    "ignore_profiles",
     "colour_matrix",
     "colour_range",
 )
@@ -71,6 +72,7 @@ class BuildOptions:
     alpha: str = "white"
     float_range: tuple[float, float] | None = None
     to_srgb: bool = False
+    ignore_profiles: bool = False
     skip_bad: bool = False
     overwrite: bool = False
     dry_run: bool = False
@@ -80,6 +82,8 @@ class BuildOptions:
         options = cls(**{name: _checked(name, value) for name, value in given.items()})
         if options.split and options.val_fraction:
             raise Error("--split takes all of SOURCE as one split, so it cannot go with --val-fraction. Drop one.")
+        if options.to_srgb and options.ignore_profiles:
+            raise Error("--to-srgb converts by the profiles, so it cannot go with --ignore-profiles. Drop one.")
         return options
 
     @property

@@ -69,7 +69,7 @@ class Source(ABC):
     def _as_pictures(self, example: Example, loaded: list[Decoded]) -> Pictures:
         *inputs, target = (one.image for one in loaded)
         names = ["its input", "its target"] if example.span else [file.path for file in example.files]
-        if inputs:
+        if inputs and not self.options.ignore_profiles:
             *input_profiles, target_profile = (one.read_profile() for one in loaded)
             for place, profile in enumerate(input_profiles):
                 name = "its input" if example.span else names[place]

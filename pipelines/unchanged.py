@@ -34,7 +34,8 @@ class LastBuild:
             if not manifest or note["manifest"] != digest(manifest.serialize()):
                 return None
             report = BuildReport.from_json(note["report"])
-            if report.bad and self._job.options.overwrite:
+            is_complete = manifest.file_names() <= {file.path for file in self._storage.files()}
+            if not is_complete or (report.bad and self._job.options.overwrite):
                 return None
             shards = sum(len(StoredSplit(self._storage, manifest, name).entry.shards) for name in report.splits)
         except (Error, ValueError, KeyError, TypeError, AttributeError):

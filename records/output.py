@@ -14,7 +14,7 @@ from cropfeed.errors import Error, explain_os_errors
 from cropfeed.records import statistics
 from cropfeed.records.index import Index, join_indexes
 from cropfeed.records.manifest import MANIFEST, OWN_FOLDER, IndexFile, Manifest, Shard, Split, digest
-from cropfeed.records.replaced import ReplacedFiles
+from cropfeed.records.replaced import ReplacedFiles, replaced_figures_path, replaced_path
 from cropfeed.records.shard import SHARD_SUFFIX
 from cropfeed.records.storage import Address, File, Storage, storage_at
 from cropfeed.records.tfrecord import crc32c
@@ -179,12 +179,14 @@ class Output:
             raise Error(f"{self.storage.address(min(lost))} vanished while it was being built. Run the build again.")
         self.storage.write(self.work_path(MANIFEST), manifest.serialize())
         self._put_in_place(MANIFEST)
-        self.replaced.add({name: name for name in present - manifest.file_names() if _PUBLISHED.fullmatch(name)})
+        self.replaced.add(
+            {name: replaced_path(name) for name in filter(_PUBLISHED.fullmatch, present - manifest.file_names())}
+        )
         if self.storage.size(statistics.FIGURES) and not statistics.current_figures(self.storage, manifest):
             with suppress(ValueError, KeyError, TypeError):
                 index = json.loads(self.storage.read(statistics.FIGURES))["index"]
                 if _PUBLISHED.fullmatch(index):
-                    self.replaced.add({f"{index}.stats.json": statistics.FIGURES})
+                    self.replaced.add({statistics.FIGURES: replaced_figures_path(index)})
             statistics.remove_statistics(self.storage)
         wanted = {_receipt_path(receipt.split, receipt.fingerprint) for receipt in receipts}
         untouched = set(manifest.splits) - {receipt.split for receipt in receipts}

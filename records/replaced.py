@@ -35,21 +35,21 @@ class ReplacedFiles:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
 
-    def add(self, paths_by_name: dict[str, str]) -> None:
-        """Moves files aside under these names. Deleting them would kill a process that has them mapped over NFS."""
+    def add(self, places: dict[str, str]) -> None:
+        """Moves each file to its place in the folder. Deleting it would kill a process that has it mapped over NFS."""
         times = self._times()
 
-        def move(name: str) -> None:
-            place = f"{REPLACED_FOLDER}/{name}"
+        def move(path: str) -> None:
+            place = places[path]
             if place in times:
                 # The file of that name which an earlier update replaced may be mapped too.
                 times[older := f"{place}.{os.urandom(4).hex()}"] = times[place]
                 self._storage.move(place, older)
-            self._storage.move(paths_by_name[name], place)
+            self._storage.move(path, place)
             times[place] = time.time()
 
-        if paths_by_name:
-            list(map_in_order(move, paths_by_name, _MOVES_AT_ONCE))
+        if places:
+            list(map_in_order(move, places, _MOVES_AT_ONCE))
             self._storage.write(_TIMES, json.dumps(times).encode())
 
     def total_bytes(self) -> int:

@@ -197,3 +197,8 @@ def test_srgb_is_left_alone_and_hdr_is_refused(converted):
         np.testing.assert_array_equal(converted(data), RGB)
     with pytest.raises(cropfeed.Error, match="cannot convert"):
         converted(DISAGREEING["HDR"][1])
+
+
+def test_an_input_that_has_lost_its_target_s_profile_can_be_paired_as_it_is(tmp_path):
+    report, _ = build_pairs(tmp_path, {"a": (PLAIN, tagged(PROPHOTO))}, ignore_profiles=True)
+    assert (report.examples, report.bad) == (1, [])

@@ -107,7 +107,7 @@ def require_same_colours(name: str, profile: Profile | None, other_name: str, ot
         return
     remedy = "pass --to-srgb to convert both"
     if profile is None or other is None:
-        remedy = "pass --to-srgb, or if one file has merely lost the other's profile, embed that in it again"
+        remedy = "pass --to-srgb to convert, or --ignore-profiles if one file has merely lost the other's profile"
     raise BadExample(f"{name} has {_describe(profile)} but {other_name} has {_describe(other)}; {remedy}")
 
 
