@@ -1,13 +1,13 @@
-"""Looks at each example of one shard. This is the only place in an audit where pixels exist."""
+"""Looks at each example of one shard, and reduces it to a fingerprint and a few measurements."""
 
 from collections.abc import Callable
-from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cropfeed.pipelines.audit_job import AuditedSplit
+from cropfeed.pipelines.audit_pairs import Pairs, compare_inputs
 from cropfeed.pipelines.example import in_lists
 from cropfeed.pipelines.pairing import Pairing
 from cropfeed.pipelines.recipes import recipe_named
@@ -17,12 +17,22 @@ from cropfeed.records.manifest import Source, digest
 from cropfeed.records.storage import File
 from cropfeed.records.stored_split import StoredSplit
 from cropfeed.transforms import likeness
+from cropfeed.transforms.flatness import is_blank, is_mask
 from cropfeed.transforms.image import Image
-from cropfeed.transforms.pair_checks import Problem, check_example
 from cropfeed.transforms.threads import map_in_order
 
-IDENTITY = [("number", np.int64), ("family", np.uint64)]
-"""An example's number in the job. In one split, examples of one family are meant to be alike."""
+IDENTITY = [
+    ("number", np.int64),
+    ("family", np.uint64),
+    ("by_input", bool),
+    ("checksum", np.uint64),
+    ("input_checksum", np.uint64),
+]
+"""An example's number in the job, and what tells it from its copies.
+
+In one split, examples of one family are meant to be alike. Where the target is a mask, the input is the picture that is
+fingerprinted. The first checksum is of that picture; the second is 0 unless the user gave the input.
+"""
 CANDIDATE = np.dtype([*IDENTITY, ("print", likeness.FINGERPRINT)])
 
 _PIXELS_PER_TASK = 2_000_000
@@ -32,51 +42,66 @@ _THREADS_PER_CORE_WHILE_WAITING = 4
 
 class Examined(NamedTuple):
     candidates: np.ndarray
-    """The examples that could be copies: those whose target is not blank."""
-    problems: list[tuple[int, Problem]]
-    """With the example's number."""
+    """The examples that could be copies: those whose picture is not blank."""
+    blank_targets: list[int]
+    """The numbers of examples."""
+    pairs: list[Pairs]
     brightness: np.ndarray
 
 
+def _inputs(stored: StoredSplit, row: int) -> list[Image]:
+    """The inputs that may show the target's moment. Of frames, only the middle one does."""
+    image = stored.view(row, "input")
+    inputs = np.dsplit(image, image.shape[2] // stored.manifest.channels["target"])
+    return inputs if stored.manifest.recipe == "paired" else [inputs[len(inputs) // 2]]
+
+
 def middle_input(stored: StoredSplit, row: int) -> Image:
-    """Of stacked inputs, the one that shows the target's moment."""
-    image, channels = stored.view(row, "input"), stored.manifest.channels["target"]
-    return image[..., image.shape[2] // channels // 2 * channels :][..., :channels]
+    """Of stacked inputs, the middle one, unless that is a mask and another is not."""
+    inputs = _inputs(stored, row)
+    return min([inputs[len(inputs) // 2], *inputs], key=is_mask)
 
 
 def examine(split: AuditedSplit, piece: Piece, cores: int) -> Examined:
     stored = piece.open()
     (source,) = (source for source in stored.manifest.sources if split.name in source.splits)
-    checks_pairs = split.against is None and _has_given_input(stored, source)
+    has_input = _has_given_input(stored, source)
     family_of = _family_rule(stored, source)
 
     def examine_rows(rows: list[int]) -> Examined:
-        miniatures, problems, is_blank = [], [], np.zeros(len(rows), bool)
-        for position, row in enumerate(rows):
-            target = stored.view(row, "target")
-            miniatures.append(likeness.miniature(target))
-            check = partial(check_example, target=target, scale=stored.manifest.scale)
-            found = check(middle_input(stored, row) if checks_pairs else None)
-            problems += [(split.first_number + row, problem) for problem in found]
-            # The blank one of a pair may be the input, and then the target can still be a copy.
-            is_blank[position] = _has_blank(found) and (not checks_pairs or _has_blank(check(None)))
+        miniatures, brightness, identities, shows_something, blank_targets, comparisons = [], [], [], [], [], []
+        for row in rows:
+            number, target = split.first_number + row, stored.view(row, "target")
+            inputs = _inputs(stored, row) if has_input else []
+            target_is_blank = is_blank(target)
+            if target_is_blank:
+                blank_targets.append(number)
+            if inputs and split.against is None:
+                comparisons.append(compare_inputs(inputs, target, stored.manifest.scale))
+            small = likeness.miniature(target)
+            brightness.append(small.mean())
+            # Different photographs often have the same mask.
+            by_input = bool(inputs) and is_mask(target) and not all(map(is_mask, inputs))
+            picture = middle_input(stored, row) if by_input else target
+            miniatures.append(likeness.miniature(picture) if by_input else small)
+            shows_something.append(not (is_blank(picture) if by_input else target_is_blank))
+            checksums = likeness.checksum(picture, miniatures[-1]), likeness.checksum(inputs[0]) if inputs else 0
+            identities.append((number, family_of(row), by_input, *checksums))
         candidates = np.empty(len(rows), CANDIDATE)
-        candidates["number"] = np.add(rows, split.first_number)
-        candidates["family"] = list(map(family_of, rows, miniatures))
+        candidates[[name for name, _ in IDENTITY]] = np.array(identities, IDENTITY)
         prints = candidates["print"] = likeness.fingerprints(miniatures)
-        return Examined(candidates[~is_blank & likeness.has_pattern(prints)], problems, prints["brightness"])
+        pairs = [Pairs(source.splits[0], candidates["number"].copy(), np.array(comparisons))] if comparisons else []
+        return Examined(
+            candidates[likeness.has_pattern(prints) & shows_something], blank_targets, pairs, np.array(brightness)
+        )
 
     threads = cores * (_THREADS_PER_CORE_WHILE_WAITING if stored.storage.is_remote else 1)
     sizes = stored.index.rows[piece.examples.start : piece.examples.stop]
     largest = int((sizes["target/height"].astype(np.int64) * sizes["target/width"]).max())
     per_task = max(1, min(_PIXELS_PER_TASK // largest, _MOST_PER_TASK, len(piece.examples) // threads))
     tasks = in_lists(piece.examples, per_task)
-    candidates, problems, brightness = zip(*map_in_order(examine_rows, tasks, threads), strict=True)
-    return Examined(np.concatenate(candidates), list(chain(*problems)), np.concatenate(brightness))
-
-
-def _has_blank(problems: list[Problem]) -> bool:
-    return any(problem.kind == "blank" for problem in problems)
+    candidates, blanks, pairs, brightness = zip(*map_in_order(examine_rows, tasks, threads), strict=True)
+    return Examined(np.concatenate(candidates), list(chain(*blanks)), list(chain(*pairs)), np.concatenate(brightness))
 
 
 def _has_given_input(stored: StoredSplit, source: Source) -> bool:
@@ -85,16 +110,13 @@ def _has_given_input(stored: StoredSplit, source: Source) -> bool:
     return "input" in source.pairing if manifest.is_video else recipe_named(manifest.recipe).reads_input
 
 
-def _family_rule(stored: StoredSplit, source: Source) -> Callable[[int, np.ndarray], int]:
-    """From a row and its miniature to a number that the frames of a clip share, and the inputs of one target file."""
+def _family_rule(stored: StoredSplit, source: Source) -> Callable[[int], int]:
+    """From a row to a number that the frames of a clip share, and the inputs that a template gives one target file."""
     is_video, given = stored.manifest.is_video, source.pairing
-    if "pairs" in given:
-        # The table is not stored, so equal pixels must stand for one file.
-        return lambda _, miniature: _as_number(miniature.tobytes())
-    if "input" in given and "target" in given:
+    if "input" in given and "target" in given and "pairs" not in given:
         pairing = Pairing(tuple(given["input"]), given["target"], whole_source=bool(source.added_as))
-        return lambda row, _: _as_number(key_bytes(_target_name(pairing, stored.index.key(row), is_video)))
-    return lambda row, _: int(stored.index.rows["clip"][row]) if is_video else row
+        return lambda row: _as_number(key_bytes(_target_name(pairing, stored.index.key(row), is_video)))
+    return lambda row: int(stored.index.rows["clip"][row]) if is_video else row
 
 
 def _target_name(pairing: Pairing, key: str, is_video: bool) -> str:

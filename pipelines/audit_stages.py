@@ -1,4 +1,4 @@
-"""The audit as a Beam transform. Only fingerprints travel, a shard's worth at a time."""
+"""The audit as a Beam transform. Only fingerprints and measurements travel, a shard's worth at a time."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -8,9 +8,11 @@ import apache_beam as beam
 import numpy as np
 from apache_beam.pvalue import AsIter, TaggedOutput
 
+from cropfeed.pipelines.audit_copies import link_copies
 from cropfeed.pipelines.audit_examining import examine
-from cropfeed.pipelines.audit_findings import BRIGHTNESS_EDGES, conclude, link_copies
+from cropfeed.pipelines.audit_findings import BRIGHTNESS_EDGES, conclude
 from cropfeed.pipelines.audit_job import AuditedSplit, AuditJob
+from cropfeed.pipelines.audit_pairs import judge_pairs
 from cropfeed.pipelines.example import Bundle
 from cropfeed.pipelines.mailbox import Letter
 from cropfeed.pipelines.scanning import Piece
@@ -31,18 +33,24 @@ def _examine(task: Bundle[Any], job: AuditJob, parts: int) -> Iterator[Any]:
     split: AuditedSplit = task.items[0]
     piece: Piece = task.items[1]
     with reporting_errors():
-        candidates, problems, brightness = examine(split, piece, job.threads or usable_cores())
+        candidates, blank_targets, pairs, brightness = examine(split, piece, job.threads or usable_cores())
     for part, positions in deal(candidates["print"], parts):
         yield part, candidates[positions]
     if split.against is None:
-        yield TaggedOutput("seen", (Bundle(problems), np.histogram(brightness, BRIGHTNESS_EDGES)[0]))
+        yield TaggedOutput(
+            "seen", (Bundle(blank_targets), Bundle(pairs), np.histogram(brightness, BRIGHTNESS_EDGES)[0])
+        )
 
 
 def _answer(_: Any, links: Iterable[np.ndarray], seen: Iterable[Any], job: AuditJob, letter: Letter[Any]) -> None:
-    bundles, brightness = zip(*seen, strict=True)
-    problems = [problem for bundle in bundles for problem in bundle.items]
+    blanks, pairs, brightness = zip(*seen, strict=True)
     with reporting_errors():
-        letter.write(conclude(job, links, problems, np.sum(brightness, axis=0)))
+        faults = judge_pairs(
+            [some for bundle in pairs for some in bundle.items],
+            [number for bundle in blanks for number in bundle.items],
+            job.datasets[0].manifest().scale,
+        )
+        letter.write(conclude(job, links, faults, np.sum(brightness, axis=0)))
 
 
 class AuditDataset(beam.PTransform):

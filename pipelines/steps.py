@@ -10,6 +10,7 @@ from cropfeed.pipelines.options import BuildOptions
 from cropfeed.transforms.decode import Decoded
 from cropfeed.transforms.file_header import MAX_PIXELS
 from cropfeed.transforms.image import Image, chop, widen
+from cropfeed.transforms.placement import Corner, Placement
 
 
 class TooSmall(Exception):
@@ -99,35 +100,71 @@ def part_halves(pictures: Pictures, options: BuildOptions) -> Pictures:
 
 
 def align_target(pictures: Pictures, options: BuildOptions) -> Pictures:
-    """Trims the target to exactly `scale` times the input."""
+    """Chops the target to exactly `scale` times the input, at a place that the pixels do not contradict."""
     first, target, scale = pictures.inputs[0], pictures.target, options.scale
     for name, other in zip(pictures.names[1:], pictures.inputs[1:], strict=False):
         if other.shape != first.shape:
             raise BadExample(f"{pictures.names[0]} is {_size(first)} but {name} is {_size(other)}; inputs must agree")
-    height, width = first.shape[0] * scale, first.shape[1] * scale
-    spare = (target.shape[0] - height, target.shape[1] - width)
-    if _fits(first, target, scale):
-        return replace(pictures, target=target[:height, :width])
-    has_border = min(spare) >= 0 and not any(pixels % 2 for pixels in spare)
-    if has_border and options.chop == "centre":
-        top, left = spare[0] // 2, spare[1] // 2
-        return replace(pictures, target=target[top : top + height, left : left + width])
-    raise BadExample(
-        f"{pictures.names[0]} is {_size(first)} and {pictures.names[-1]} is {_size(target)}, but --scale is {scale}"
-        + _size_advice(first, target, has_border)
-    )
+    placement = Placement(pictures.inputs, target, scale)
+    if placement.spare == (0, 0):
+        return pictures
+    sizes = f"{pictures.names[0]} is {_size(first)} and {pictures.names[-1]} is {_size(target)}"
+    fits = _fits(first, target, scale)
+    mismatch = f"{sizes}, which is not exactly {scale} times that" if fits else f"{sizes}, but --scale is {scale}"
+    question = "" if fits else _question_from_sizes(first, target)
+    if min(placement.spare) < 0 or (question and not options.chop):
+        raise BadExample(mismatch + question)
+    if _is_sketch(target):
+        if options.dry_run and not (fits or options.chop):
+            raise BadExample(f"{mismatch}. Without --dry-run, the build also looks for the input within the target.")
+        # Only the pixels can tell which chop is right, so the verdict waits for them.
+        return replace(pictures, target=placement.part((0, 0)))
+    corner = _chosen_corner(placement, options.chop, fits)
+    if corner is None:
+        raise BadExample(mismatch + _advice_from_pixels(placement, options.chop, question))
+    return replace(pictures, target=placement.part(corner))
 
 
 def _fits(small: Image, large: Image, scale: int) -> bool:
     return scale > 0 and all(large.shape[axis] // scale == small.shape[axis] for axis in (0, 1))
 
 
-def _size_advice(given: Image, target: Image, has_border: bool) -> str:
+def _chosen_corner(placement: Placement, chop: str | None, fits: bool) -> Corner | None:
+    """Where there is too little to see, the user's word stands, if it names one place."""
+    corners = {"centre": placement.centres, "top-left": [(0, 0)], None: []}[chop]
+    if len(corners) == 1 and not placement.is_contradicted(corners[0]):
+        return corners[0]
+    if len(corners) > 1 and (confirmed := next(filter(placement.is_confirmed, corners), None)):
+        return confirmed
+    return (0, 0) if fits and not placement.is_shifted_by_spare_pixels() else None
+
+
+def _question_from_sizes(given: Image, target: Image) -> str:
+    """A crop can have the same size as a smaller copy, so sizes alone prove nothing."""
+    caution = "Only the sizes suggest it, so check the result with `cropfeed audit`."
     if _fits(given, target, scale := target.shape[0] // given.shape[0]):
-        return f". Did you mean --scale {scale}?"
+        return f". Did you mean --scale {scale}? {caution}"
     if _fits(target, given, given.shape[0] // target.shape[0]):
-        return ". Are --input and --target swapped?"
-    return ". If the target has a border, --chop centre cuts it off." if has_border else ""
+        return f". Are --input and --target swapped? {caution}"
+    return ""
+
+
+def _advice_from_pixels(placement: Placement, chop: str | None, question: str) -> str:
+    remake = "Make the input again from a target that is chopped to a multiple of the scale, or leave the pair out."
+    if placement.is_confirmed((0, 0)):
+        return ". The input shows the top left of the target, which --chop top-left keeps."
+    if any(map(placement.is_confirmed, placement.centres)):
+        return ". The input shows the centre of the target, which --chop centre keeps."
+    if placement.shows_the_whole():
+        return question or f". The input shows the whole target at another scale, so no chop aligns them. {remake}"
+    if corner := placement.find():
+        return f". The input shows the target from row {corner[0]} and column {corner[1]}. Crop the target there."
+    if not placement.is_contradicted(placement.centres[0]) and not chop:
+        return (
+            ". There is too little detail to tell which part of the target the input shows. "
+            "If you know it, give --chop centre or --chop top-left."
+        )
+    return f". The pixels confirm no chop that aligns them. {remake}"
 
 
 def handle_small(pictures: Pictures, options: BuildOptions) -> Pictures:

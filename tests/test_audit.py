@@ -144,10 +144,12 @@ def test_inputs_of_one_target_are_not_duplicates_but_those_of_its_copy_are(tmp_p
     assert outline(cropfeed.audit(out)) == [("duplicate", ["in/a_1.png", "in/a_2.png", "in/b_1.png"], ["in/b_1.png"])]
 
 
-def test_rows_of_a_table_may_share_a_target(tmp_path):
-    (tmp_path / "pairs.csv").write_text("input,target\n1.png,gt.png\n2.png,gt.png\n")
-    images = dict.fromkeys(["1.png", "2.png", "gt.png"], photo("camera"))
-    assert outline(cropfeed.audit(built(tmp_path, "paired", images, pairs=tmp_path / "pairs.csv"))) == []
+def test_rows_of_a_table_may_share_a_target_but_a_copied_pair_is_a_duplicate(tmp_path):
+    (tmp_path / "pairs.csv").write_text("input,target\n1.png,gt.png\n2.png,gt.png\n3.png,copy.png\n")
+    images = dict.fromkeys(["gt.png", "copy.png"], photo("camera"))
+    images |= {"1.png": photo("camera") // 2, "2.png": photo("camera") // 3, "3.png": photo("camera") // 2}
+    out = built(tmp_path, "paired", images, pairs=tmp_path / "pairs.csv")
+    assert outline(cropfeed.audit(out)) == [("duplicate", ["1.png", "3.png"], ["3.png"])]
 
 
 @pytest.mark.parametrize("options", [{}, {"input": "in/{clip}/{t:d}.png", "target": "gt/{clip}/{t:d}.png"}])

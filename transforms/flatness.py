@@ -1,4 +1,4 @@
-"""Tells whether an image shows nothing, or has bars that show nothing."""
+"""Tells whether an image shows nothing, has bars that show nothing, or is a mask."""
 
 import numpy as np
 
@@ -12,6 +12,10 @@ _GRAIN_RANGE = 12
 _UNSEEN_RANGE = 3
 
 _STRAY_SHARE = 0.001
+
+# A mask has at most this many values, but for the share of its pixels that lie on soft edges.
+_MASK_VALUES = 4
+_MASK_EDGE_SHARE = 0.03
 
 
 def is_blank(image: Image) -> bool:
@@ -29,6 +33,17 @@ def is_blank(image: Image) -> bool:
         return False
     planes = _grid(image, 128).transpose(2, 0, 1).astype(np.float32, order="C")
     return all(_is_flat(plane / level) for plane in planes)
+
+
+def is_mask(image: Image) -> bool:
+    """Whether nearly all of an image has one of a few values. A blank image is an empty mask.
+
+    >>> is_mask(np.eye(8, dtype=np.uint8)[..., None]), is_mask(np.arange(64, dtype=np.uint8).reshape(8, 8, 1))
+    (True, False)
+    """
+    values = _grid(image, 24)[..., image.shape[2] // 2].ravel()
+    counts = np.sort(np.bincount(values) if image.itemsize == 1 else np.unique(values, return_counts=True)[1])
+    return bool(counts[-_MASK_VALUES:].sum() >= (1 - _MASK_EDGE_SHARE) * len(values))
 
 
 def rows_between_bars(image: Image) -> tuple[int, int]:

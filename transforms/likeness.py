@@ -1,5 +1,6 @@
 """Fingerprints of pictures, which survive resizing, squashing, recompression and a change of depth."""
 
+import zlib
 from collections.abc import Sequence
 
 import cv2
@@ -20,6 +21,13 @@ _BRIGHTNESS_TOLERANCE = 0.15
 """As a share of the contrast, beyond one level for rounding."""
 _CONTRAST_TOLERANCE = 0.1
 _LEAST_CONTRAST = 0.25
+
+_CLOSE_SIDE = 512
+# In levels of 255: how far resizing and JPEG move the luma anywhere after a slight blur, and after a wide blur the luma
+# on average and the chroma anywhere.
+_LOCAL_DIFFERENCE = 36
+_MEAN_DIFFERENCE = 3
+_CHROMA_DIFFERENCE = 12
 
 _STEPS = np.arange(_FREQUENCIES)
 _COSINES = np.cos(np.pi * np.outer(_STEPS, np.arange(_SIDE) + 0.5) / _SIDE)
@@ -68,3 +76,38 @@ def are_alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     ab, aa, bb = (np.einsum("ij,ij->i", *pair) for pair in ((a, b), (a, a), (b, b)))
     alike[alike] = ab > _LEAST_CORRELATION * np.sqrt(aa * bb)
     return alike
+
+
+def checksum(image: Image, small: np.ndarray | None = None) -> int:
+    """A number that exact copies share, from the shape, a grid of pixels and, if given, the miniature."""
+    grid = image[:: max(1, image.shape[0] // 16), :: max(1, image.shape[1] // 16)]
+    return zlib.crc32(str(image.shape).encode() + grid.tobytes()) << 32 | zlib.crc32(
+        b"" if small is None else small.data
+    )
+
+
+def close_view(image: Image) -> np.ndarray:
+    """What `are_copies` needs of an image: YCrCb or grey on 0..255, at a size that still shows small print."""
+    size = [min(side, _CLOSE_SIDE) for side in image.shape[1::-1]]
+    view = cv2.resize(np.require(image, requirements="A"), size, interpolation=cv2.INTER_AREA).astype(np.float32)
+    view /= 1 if image.itemsize == 1 else 257
+    if image.shape[2] != 3:
+        return np.atleast_3d(view)
+    view = cv2.cvtColor(view, cv2.COLOR_RGB2YCrCb)
+    return view if np.abs(view[..., 1:]).max() > 2 else view[..., :1]
+
+
+def are_copies(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two close views agree everywhere, and in colour too unless one of them is grey."""
+    height, width, channels = np.minimum(first.shape, second.shape).tolist()
+    a, b = (cv2.resize(view[..., :channels], (width, height), interpolation=cv2.INTER_AREA) for view in (first, second))
+    difference = np.atleast_3d(a - b)
+    # Fingerprints have already bounded the difference in brightness.
+    difference[..., 0] -= difference[..., 0].mean()
+    fine = np.abs(cv2.GaussianBlur(difference[..., 0], (0, 0), 1.5))
+    coarse = np.abs(np.atleast_3d(cv2.blur(difference, (15, 15))))
+    return bool(
+        fine.max() <= _LOCAL_DIFFERENCE
+        and coarse[..., 0].mean() <= _MEAN_DIFFERENCE
+        and coarse[..., 1:].max(initial=0) <= _CHROMA_DIFFERENCE
+    )

@@ -1,11 +1,13 @@
 """Finds what is wrong with one example: a blank image, a shifted input, or an input of another scene."""
 
 import math
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cropfeed.transforms.brightness import edges
 from cropfeed.transforms.flatness import is_blank, rows_between_bars
 from cropfeed.transforms.image import Image
 from cropfeed.transforms.scene_match import SceneMatch, match_scenes
@@ -19,7 +21,7 @@ _STUDY_PIXELS = 200_000
 _BAR_FRINGE = 2
 
 # In target pixels: between no shift and the least that is a fault.
-_TOLERANCE = 0.7
+TOLERANCE = 0.7
 
 # In target pixels: how far tiles search on a hint from thumbnails that did not match for certain.
 _NEAR = 10
@@ -41,6 +43,57 @@ class Problem(NamedTuple):
     """How far the input's content lies below and right of the target's, in target pixels."""
 
 
+BLANK_TARGET = Problem("blank", "The target is blank.")
+
+
+class Verdict(IntEnum):
+    UNKNOWN = 0
+    """There is too little to see."""
+    MATCHED = 1
+    """One scene, with no shift that is surely beyond the tolerance."""
+    SHIFTED = 2
+    TURNED = 3
+    DIFFERENT = 4
+    BLANK_INPUT = 5
+
+
+class Comparison(NamedTuple):
+    verdict: Verdict
+    shift: tuple[float, float] = (math.nan, math.nan)
+    """As in `Problem`. It is NaN where no shift could be measured."""
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether the pixels show that the pair is aligned, which is more than showing no fault."""
+        return self.verdict == Verdict.MATCHED and math.hypot(*self.shift) <= TOLERANCE
+
+    @property
+    def problem(self) -> Problem | None:
+        match self.verdict:
+            case Verdict.SHIFTED:
+                # Adding zero turns -0.0 into 0.0.
+                down, right = (round(float(part), 1) + 0.0 for part in self.shift)
+                return Problem("misaligned", f"The input lies {in_words(self.shift)} the target.", (down, right))
+            case Verdict.TURNED:
+                return Problem("mismatched", "The input is flipped or turned against the target.")
+            case Verdict.DIFFERENT:
+                return Problem("mismatched", "The input and the target show different scenes.")
+            case Verdict.BLANK_INPUT:
+                return Problem("blank", "The input is blank.")
+        return None
+
+
+def in_words(shift: tuple[float, float]) -> str:
+    """Says where a shift leads.
+
+    >>> in_words((0.01, -2))
+    '2.0 pixels left of'
+    """
+    down, right = (round(float(part), 1) for part in shift)
+    parts = ((down, "below" if down > 0 else "above"), (right, "right of" if right > 0 else "left of"))
+    return " and ".join(f"{abs(length)} pixels {side}" for length, side in parts if length)
+
+
 def check_example(input: Image | None, target: Image, scale: int) -> list[Problem]:
     """Gives the problems of an example whose target is `scale` times its input; none where it cannot tell.
 
@@ -51,15 +104,28 @@ def check_example(input: Image | None, target: Image, scale: int) -> list[Proble
     'The input lies 3.0 pixels below the target.'
     """
     if is_blank(target):
-        return [Problem("blank", "The target is blank.")]
-    if input is None:
-        return []
+        return [BLANK_TARGET]
+    problem = None if input is None else compare(input, target, scale).problem
+    return [problem] if problem else []
+
+
+def compare(input: Image, target: Image, scale: int) -> Comparison:
+    """Compares the brightness of an input with that of a target that is `scale` times as large."""
     input, target = _inside_bars(input, target, scale)
     glance = measure_shift(input, target, scale, np.zeros(2, np.int64), _GLANCE_PIXELS)
     if glance and glance.significance > _SURE_TILES and _is_surely_small(glance):
-        return []
-    problem = _study(input, target, scale)
-    return [problem] if problem else []
+        return _at(Verdict.MATCHED, glance.shift)
+    return _study(input, target, scale)
+
+
+def compare_edges(input: Image, target: Image, scale: int) -> Comparison:
+    """Compares where the two have edges, which is all that a mask, a depth map or a negative shares with a picture."""
+    found = compare(edges(input, *input.shape[:2]), edges(target, *input.shape[:2]), 1)
+    return _at(found.verdict, np.multiply(found.shift, scale))
+
+
+def _at(verdict: Verdict, shift: NDArray[np.float64]) -> Comparison:
+    return Comparison(verdict, (float(shift[0]), float(shift[1])))
 
 
 def _inside_bars(input: Image, target: Image, scale: int) -> tuple[Image, Image]:
@@ -74,24 +140,26 @@ def _inside_bars(input: Image, target: Image, scale: int) -> tuple[Image, Image]
     return input, target
 
 
-def _study(input: Image, target: Image, scale: int) -> Problem | None:
+def _study(input: Image, target: Image, scale: int) -> Comparison:
     scene = match_scenes(input, target)
     is_near = scene is not None and np.abs(scene.shift).max() <= _NEAR + scene.pixel
     # A picture may hide in the grain of a very dark input, which only its target can reveal.
     if not (scene and (scene.is_found_in_place or (scene.is_found and is_near))) and is_blank(input):
-        return Problem("blank", "The input is blank.")
+        return Comparison(Verdict.BLANK_INPUT)
     if scene is None or scene.is_bare:
-        return None
+        return Comparison(Verdict.UNKNOWN)
     if scene.is_turned:
-        return Problem("mismatched", "The input is flipped or turned against the target.")
+        return Comparison(Verdict.TURNED)
     tiles = _home_in(input, target, scale, scene.shift if scene.is_found or is_near else np.zeros(2))
     if tiles and _is_credible(tiles, scene):
-        return _misaligned(tiles.shift) if _is_surely_large(tiles) and not _is_overruled(tiles, scene) else None
-    if scene.is_found:
-        return _misaligned(scene.shift) if scene.likeness_in_place < 0.6 * scene.likeness else None
-    if scene.is_telling and not scene.is_found_in_place:
-        return Problem("mismatched", "The input and the target show different scenes.")
-    return None
+        if _is_surely_large(tiles) and _is_overruled(tiles, scene):
+            return Comparison(Verdict.MATCHED)
+        return _at(Verdict.SHIFTED if _is_surely_large(tiles) else Verdict.MATCHED, tiles.shift)
+    if scene.is_found and scene.likeness_in_place < 0.6 * scene.likeness:
+        return _at(Verdict.SHIFTED, scene.shift)
+    if scene.is_found or scene.is_found_in_place:
+        return Comparison(Verdict.MATCHED)
+    return Comparison(Verdict.DIFFERENT if scene.is_telling else Verdict.UNKNOWN)
 
 
 def _is_credible(tiles: Measurement, scene: SceneMatch) -> bool:
@@ -120,18 +188,10 @@ def _home_in(input: Image, target: Image, scale: int, shift: NDArray[np.float64]
 
 
 def _is_surely_small(found: Measurement) -> bool:
-    return math.hypot(*found.shift) + 2 * math.sqrt(found.covariance.trace()) < _TOLERANCE
+    return math.hypot(*found.shift) + 2 * math.sqrt(found.covariance.trace()) < TOLERANCE
 
 
 def _is_surely_large(found: Measurement) -> bool:
     """Goes by direction, so that stripes can show a shift across them though none along them."""
     shift, covariance = found.shift, found.covariance + 1e-4 * np.eye(2)
-    return math.hypot(*shift) > _TOLERANCE and bool(shift @ np.linalg.solve(covariance, shift) > _SURE_SHIFT**2)
-
-
-def _misaligned(shift: NDArray[np.float64]) -> Problem:
-    # Adding zero turns -0.0 into 0.0.
-    down, right = (round(float(part), 1) + 0.0 for part in shift)
-    parts = ((down, "below" if down > 0 else "above"), (right, "right of" if right > 0 else "left of"))
-    where = " and ".join(f"{abs(length)} pixels {side}" for length, side in parts if length)
-    return Problem("misaligned", f"The input lies {where} the target.", (down, right))
+    return math.hypot(*shift) > TOLERANCE and bool(shift @ np.linalg.solve(covariance, shift) > _SURE_SHIFT**2)
