@@ -100,7 +100,7 @@ def part_halves(pictures: Pictures, options: BuildOptions) -> Pictures:
 
 
 def align_target(pictures: Pictures, options: BuildOptions) -> Pictures:
-    """Chops the target to exactly `scale` times the input, at a place that the pixels do not contradict."""
+    """Chops the target to exactly `scale` times the input, at a place that the pixels agree with."""
     first, target, scale = pictures.inputs[0], pictures.target, options.scale
     for name, other in zip(pictures.names[1:], pictures.inputs[1:], strict=False):
         if other.shape != first.shape:
@@ -130,9 +130,9 @@ def _fits(small: Image, large: Image, scale: int) -> bool:
 
 
 def _chosen_corner(placement: Placement, chop: str | None, fits: bool) -> Corner | None:
-    """Where there is too little to see, the user's word stands, if it names one place."""
+    """Where the target is too plain or small for any measurement, the user's word stands, if it names one place."""
     corners = {"centre": placement.centres, "top-left": [(0, 0)], None: []}[chop]
-    if len(corners) == 1 and not placement.is_contradicted(corners[0]):
+    if len(corners) == 1 and (placement.is_likely(corners[0]) or not placement.is_measurable()):
         return corners[0]
     if len(corners) > 1 and (confirmed := next(filter(placement.is_confirmed, corners), None)):
         return confirmed
@@ -150,21 +150,23 @@ def _question_from_sizes(given: Image, target: Image) -> str:
 
 
 def _advice_from_pixels(placement: Placement, chop: str | None, question: str) -> str:
-    remake = "Make the input again from a target that is chopped to a multiple of the scale, or leave the pair out."
     if placement.is_confirmed((0, 0)):
         return ". The input shows the top left of the target, which --chop top-left keeps."
     if any(map(placement.is_confirmed, placement.centres)):
         return ". The input shows the centre of the target, which --chop centre keeps."
     if placement.shows_the_whole():
-        return question or f". The input shows the whole target at another scale, so no chop aligns them. {remake}"
+        return question or (
+            ". The input shows the whole target at another scale, so no chop aligns them. "
+            "Chop the target to a multiple of the scale and make the input again, as the sr recipe does."
+        )
     if corner := placement.find():
         return f". The input shows the target from row {corner[0]} and column {corner[1]}. Crop the target there."
-    if not placement.is_contradicted(placement.centres[0]) and not chop:
+    if not chop and not placement.is_measurable():
         return (
             ". There is too little detail to tell which part of the target the input shows. "
             "If you know it, give --chop centre or --chop top-left."
         )
-    return f". The pixels confirm no chop that aligns them. {remake}"
+    return ". The pixels confirm no chop that aligns them. Crop the target yourself, or leave the pair out."
 
 
 def handle_small(pictures: Pictures, options: BuildOptions) -> Pictures:

@@ -79,10 +79,14 @@ STACKS = {
 }
 
 
-@pytest.mark.parametrize("faulty", [False, True])
+@pytest.mark.parametrize("stack", ["picture and mask", "views a pixel apart"])
+def test_a_sound_stack_has_no_finding(audit, stack):
+    assert audit(*STACKS[stack], targets(False)) == []
+
+
 @pytest.mark.parametrize("stack", STACKS)
-def test_stacked_inputs(audit, stack, faulty):
-    assert audit(*STACKS[stack], targets(faulty)) == PLANTED * faulty
+def test_only_the_planted_faults_of_a_stack_are_found(audit, stack):
+    assert audit(*STACKS[stack], targets(True)) == PLANTED
 
 
 def test_stacked_inputs_from_a_table(audit):

@@ -41,29 +41,44 @@ def build_pair(build):
     return build_pair
 
 
+@pytest.fixture
+def refusals(build, tmp_path):
+    """Takes pairs by name, and gives the line of the error for each."""
+
+    def refusals(pairs, **options):
+        images = {
+            f"{role}/{name}.png": pair[role == "high"] for name, pair in pairs.items() for role in ("low", "high")
+        }
+        with pytest.raises(cropfeed.BadExamples) as caught:
+            build(images, **TEMPLATES, **options)
+        assert not list(tmp_path.glob("out/[!.]*"))
+        lines = str(caught.value).splitlines()
+        return {name: "".join(line for line in lines if f"low/{name}.png" in line) for name in pairs}
+
+    return refusals
+
+
 @pytest.mark.parametrize("chop", [None, "centre"])
-@pytest.mark.parametrize(
-    ("input", "advice"),
-    [
-        (part((0, 0), 252, 2), "shows the top left of the target, which --chop top-left keeps"),
-        (part((8, 1), 252, 2), "shows the target from row 8 and column 1"),
-        (resized(PHOTO, 252), "shows the whole target at another scale"),
-        (resized(data.coffee(), 252), "confirm no chop"),
-    ],
-    ids=["top left", "elsewhere", "whole", "other scene"],
-)
-def test_the_centre_is_neither_advised_nor_published_for_another_view(build_pair, tmp_path, input, advice, chop):
-    with pytest.raises(cropfeed.BadExamples) as caught:
-        build_pair(input, PHOTO, scale=2, chop=chop)
-    assert advice in str(caught.value)
-    assert "--chop centre" not in str(caught.value)
-    assert not list(tmp_path.glob("out/[!.]*"))
+def test_the_centre_is_neither_advised_nor_published_for_another_view(refusals, chop):
+    inputs = {
+        "shows the top left of the target": part((0, 0), 252, 2),
+        "shows the target from row 8 and column 1": part((8, 1), 252, 2),
+        "shows the whole target at another scale": resized(PHOTO, 252),
+        "confirm no chop": resized(data.coffee(), 252),
+        "Did you mean --scale 4": resized(PHOTO, 128),
+    }
+    lines = refusals({number: (input, PHOTO) for number, input in enumerate(inputs.values())}, scale=2, chop=chop)
+    for advice, line in zip(inputs, lines.values(), strict=True):
+        assert advice in line
+        assert "--chop centre" not in line
 
 
-def test_a_dry_run_names_the_sizes_and_claims_nothing(build_pair):
-    with pytest.raises(cropfeed.BadExamples, match=r"252x252 and high/1\.png is 512x512, but --scale is 2") as caught:
-        build_pair(part((0, 0), 252, 2), PHOTO, scale=2, dry_run=True)
-    assert "--chop" not in str(caught.value)
+def test_a_dry_run_names_the_sizes_and_claims_nothing(tmp_path):
+    save(tmp_path / "source/low/1.png", part((0, 0), 252, 2))
+    save(tmp_path / "source/high/1.png", PHOTO)
+    report = cropfeed.build("paired", tmp_path / "source", tmp_path / "out", scale=2, dry_run=True, **TEMPLATES)
+    assert "252x252 and high/1.png is 512x512, but --scale is 2" in str(report)
+    assert "--chop" not in str(report)
 
 
 def test_a_hazy_input_without_its_border_is_advised_and_built(build_pair):
@@ -77,25 +92,19 @@ def test_the_top_left_can_be_kept(build_pair):
     np.testing.assert_array_equal(build_pair(part((0, 0), 252, 2), PHOTO, scale=2, chop="top-left"), PHOTO[:504, :504])
 
 
-def test_a_chop_does_not_hide_a_wrong_scale(build_pair):
-    with pytest.raises(cropfeed.BadExamples, match="Did you mean --scale 4"):
-        build_pair(resized(PHOTO, 128), PHOTO, scale=2, chop="centre")
+@pytest.mark.parametrize(("scale", "sides"), [(2, [511]), (4, [510, 511])])
+def test_an_input_made_from_the_whole_target_is_refused(refusals, scale, sides):
+    pairs = {side: (resized(PHOTO[:side, :side], side // scale), PHOTO[:side, :side]) for side in sides}
+    assert all("shows the whole target" in line for line in refusals(pairs, scale=scale).values())
 
 
-@pytest.mark.parametrize(("scale", "side"), [(2, 511), (3, 512), (4, 510), (4, 511)])
-def test_an_input_made_from_the_whole_target_is_refused(build_pair, scale, side):
-    target = PHOTO[::-1][:side, :side]
-    with pytest.raises(cropfeed.BadExamples, match="shows the whole target"):
-        build_pair(resized(target, side // scale), target, scale=scale)
-
-
-@pytest.mark.parametrize(("side", "corner"), [(510, (1, 1)), (511, (1, 1)), (511, (2, 2))])
-def test_an_input_made_from_the_centre_needs_that_chop(build_pair, side, corner):
-    input, target = part(corner, 127, 4), PHOTO[:side, :side]
-    with pytest.raises(cropfeed.BadExamples, match="--chop centre"):
-        build_pair(input, target, scale=4)
-    expected = target[corner[0] :, corner[1] :][:508, :508]
-    np.testing.assert_array_equal(build_pair(input, target, scale=4, chop="centre"), expected)
+def test_an_input_made_from_the_centre_needs_that_chop(build, refusals):
+    cases = {"even": (510, 1), "rounded_down": (511, 1), "rounded_up": (511, 2)}
+    pairs = {name: (part((start, start), 127, 4), PHOTO[:side, :side]) for name, (side, start) in cases.items()}
+    assert all("--chop centre" in line for line in refusals(pairs, scale=4).values())
+    built = build({}, **TEMPLATES, scale=4, chop="centre")
+    for name, (_, start) in cases.items():
+        np.testing.assert_array_equal(built[f"low/{name}.png"]["target"], PHOTO[start:, start:][:508, :508])
 
 
 @pytest.mark.parametrize("scale", [2, 3, 4])

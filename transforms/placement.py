@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -44,11 +45,17 @@ class Placement:
         return self.target[corner[0] :, corner[1] :][: height * self.scale, : width * self.scale]
 
     def is_confirmed(self, corner: Corner) -> bool:
-        return self._compare(corner).is_in_place and not self._is_stretched(corner)
+        return self._compare(corner).is_in_place and not self._is_stretched
 
-    def is_contradicted(self, corner: Corner) -> bool:
-        verdict = self._compare(corner).verdict
-        return verdict in (Verdict.SHIFTED, Verdict.TURNED, Verdict.DIFFERENT) or self._is_stretched(corner)
+    def is_likely(self, corner: Corner) -> bool:
+        """As `is_confirmed`, but a shift within the error of a noisy measurement is allowed."""
+        found = self._compare(corner)
+        return found.verdict == Verdict.MATCHED and not math.isnan(found.shift[0]) and not self._is_stretched
+
+    def is_measurable(self) -> bool:
+        """False if the target is so plain or small that not even a perfect input could confirm a chop."""
+        part = self.part(self.centres[0])
+        return not is_blank(part) and compare(self._like_input(part), part, self.scale).is_in_place
 
     def is_shifted_by_spare_pixels(self) -> bool:
         """Whether the input clearly includes pixels that a chop at the bottom and right would cut off.
@@ -66,8 +73,7 @@ class Placement:
 
     def shows_the_whole(self) -> bool:
         """Whether the input is the whole target, resized by some other factor than `scale`."""
-        resized = (brightness(self.target, *self.inputs[0].shape[:2]) * 257).astype(np.uint16)[..., None]
-        return replace(self, target=resized, scale=1).is_confirmed((0, 0))
+        return replace(self, target=self._like_input(self.target), scale=1).is_confirmed((0, 0))
 
     def find(self) -> Corner | None:
         """Gives the corner that the pixels confirm, if it is not far from the centre."""
@@ -77,22 +83,31 @@ class Placement:
         top, left = np.rint(np.subtract(self.centres[0], found.shift)).clip(0, self.spare).astype(int).tolist()
         return (top, left) if self.is_confirmed((top, left)) else None
 
+    def _like_input(self, image: Image) -> Image:
+        return (brightness(image, *self.inputs[0].shape[:2]) * 257).astype(np.uint16)[..., None]
+
     def _is_within_spare(self, found: Comparison) -> bool:
         return all(-spare - _SLACK <= shift <= _SLACK for shift, spare in zip(found.shift, self.spare, strict=True))
 
-    def _is_stretched(self, corner: Corner) -> bool:
+    @cached_property
+    def _is_stretched(self) -> bool:
         """An input at a slightly different scale is in place at one point, but its two ends are not."""
-        first, last = self._compare(corner, end=0), self._compare(corner, end=1)
+        first, last = (self._compare(self.centres[0], end) for end in (0, 1))
         drift = np.subtract(last.shift, first.shift)
-        # Squeezing the whole target into the input moves the last end up and left, by most of the spare pixels.
-        is_squeezed = math.dist(drift, np.multiply(self.spare, -2 / 3)) < math.hypot(*self.spare) / 3
-        return Verdict.SHIFTED in (first.verdict, last.verdict) and is_squeezed and math.hypot(*drift) > TOLERANCE
+        # If the whole target was squeezed into the input, the spare pixels add up along the way from end to end.
+        squeeze = np.multiply(self.spare, np.divide(self._end_size, self.inputs[0].shape[:2]) - 1)
+        is_sure = Verdict.SHIFTED in (first.verdict, last.verdict) or math.hypot(*drift) > 2 * TOLERANCE
+        return is_sure and math.dist(drift, squeeze) < math.hypot(*squeeze) / 2
+
+    @property
+    def _end_size(self) -> list[int]:
+        return [min(side, max(side // 3, _SMALLEST_END)) for side in self.inputs[0].shape[:2]]
 
     def _compare(self, corner: Corner, end: int | None = None) -> Comparison:
         """Compares the whole, or only the third at the top left (`end` is 0) or at the bottom right (1)."""
         inputs, target, scale = self._pictures(), self.part(corner), self.scale
         if end is not None:
-            height, width = (min(side, max(side // 3, _SMALLEST_END)) for side in inputs[0].shape[:2])
+            height, width = self._end_size
             top, left = end * (inputs[0].shape[0] - height), end * (inputs[0].shape[1] - width)
             inputs = [image[top : top + height, left : left + width] for image in inputs]
             target = target[top * scale : (top + height) * scale, left * scale : (left + width) * scale]
