@@ -199,7 +199,7 @@ def _duplicates(split: AuditedSplit, copies: list[_Copy]) -> Iterator[Fault]:
 
 def _same_inputs(copies: list[_Copy]) -> list[list[_Copy]]:
     """One target with another noise or rain is another example, so a duplicate must repeat the input as well."""
-    exact = []
+    exact: list[list[_Copy]] = []
     for suspects in _by(copies, lambda copy: (copy.checksum, copy.input_checksum)).values():
         # An input's checksum covers only a grid of its pixels.
         exact += _by(suspects, lambda copy: hash(copy.view("input").tobytes())).values() if suspects[1:] else [suspects]

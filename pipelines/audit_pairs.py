@@ -44,6 +44,10 @@ _USUAL_DEVIATIONS = 4
 _FEWEST_FOR_DEVIATION = 8
 # Subsampled inputs may be one of several kinds in a dataset.
 _SUBSAMPLED_SHARE = 0.1
+# In input pixels: how far aliasing moves the measured shift of a subsampled input, and how far the edges of a mask or
+# a depth map may stray from those of its picture.
+_ALIASING = 0.6
+_LOOSE_EDGES = 3
 
 
 class Pairs(NamedTuple):
@@ -76,7 +80,8 @@ def judge_pairs(pairs: list[Pairs], blank_targets: list[int], scale: int) -> lis
     by_source = defaultdict(list)
     for some in pairs:
         by_source[some.source].append(some)
-    faults, blank = [], set(blank_targets)
+    faults: list[Fault] = []
+    blank = set(blank_targets)
     for parts in by_source.values():
         numbers = np.concatenate([some.numbers for some in parts])
         measured = np.concatenate([some.measured for some in parts])[np.argsort(numbers)]
@@ -111,7 +116,7 @@ def _judge_source(numbers: np.ndarray, measured: np.ndarray, scale: int) -> Iter
         yield Fault(Problem("mismatched", detail), numbers[is_mismatched].tolist(), [])
     for number, verdict in zip(numbers[is_faulty].tolist(), verdicts[is_faulty].tolist(), strict=True):
         yield from _alone(number, Comparison(Verdict(verdict)))
-    yield from _judge_shifts(numbers[is_matched], found[is_matched], scale)
+    yield from _judge_shifts(numbers[is_matched], found[is_matched], scale, is_other_kind)
 
 
 def _alone(number: int, found: Comparison) -> Iterator[Fault]:
@@ -157,7 +162,7 @@ def _length(shifts: np.ndarray) -> np.ndarray:
     return np.hypot(shifts[..., 0], shifts[..., 1])
 
 
-def _judge_shifts(numbers: np.ndarray, found: np.ndarray, scale: int) -> Iterator[Fault]:
+def _judge_shifts(numbers: np.ndarray, found: np.ndarray, scale: int, by_edges: bool) -> Iterator[Fault]:
     is_measured = ~np.isnan(found["shift"]).any(axis=(1, 2))
     numbers, found = numbers[is_measured], found[is_measured]
     # A target is aligned with one of its views, or lies midway between them, as with a dual-pixel sensor.
@@ -167,7 +172,7 @@ def _judge_shifts(numbers: np.ndarray, found: np.ndarray, scale: int) -> Iterato
     is_shifted = (found["verdict"] == Verdict.SHIFTED).any(axis=1) & (_length(np.array(ways)) > TOLERANCE).all(axis=0)
     if not is_shifted.any():
         return
-    is_usual = is_shifted & _is_usual(shifts, scale)
+    is_usual = is_shifted & (_is_usual(shifts, scale) | (by_edges & (_length(shifts) <= _LOOSE_EDGES * scale)))
     if is_usual.any():
         yield Fault(_usual_shift(shifts[is_usual], len(numbers)), numbers[is_usual].tolist(), [])
     is_odd = is_shifted & ~is_usual
@@ -183,7 +188,7 @@ def _is_usual(shifts: np.ndarray, scale: int) -> np.ndarray:
     is_usual = like_most & (len(shifts) > 1 and _mostly(like_most))
     from_subsampling = _length(shifts - (scale - 1) / 2)
     if scale > 1 and (from_subsampling < TOLERANCE / 2).sum() > max(1, _SUBSAMPLED_SHARE * len(shifts)):
-        is_usual |= from_subsampling <= TOLERANCE
+        is_usual |= from_subsampling <= _ALIASING * scale
     return is_usual
 
 

@@ -93,8 +93,8 @@ def close_view(image: Image) -> np.ndarray:
     view /= 1 if image.itemsize == 1 else 257
     if image.shape[2] != 3:
         return np.atleast_3d(view)
-    view = cv2.cvtColor(view, cv2.COLOR_RGB2YCrCb)
-    return view if np.abs(view[..., 1:]).max() > 2 else view[..., :1]
+    planes = cv2.cvtColor(view, cv2.COLOR_RGB2YCrCb)
+    return planes if np.abs(planes[..., 1:]).max() > 2 else planes[..., :1]
 
 
 def are_copies(first: np.ndarray, second: np.ndarray) -> bool:
