@@ -57,7 +57,7 @@ def build(
     target: Annotated[str | None, _option("The targets' template, such as 'HR/{id}.png'.", "T")] = None,
     side_by_side: Annotated[str | None, _option("Each file holds a pair.", "input-left|input-right")] = None,
     pairs: Annotated[str | None, _option("A CSV file with the columns input and target.", "FILE")] = None,
-    chop: Annotated[str | None, _option("Cut an even border from a target that is too large.", "centre")] = None,
+    chop: Annotated[str | None, _option("Keep this part of a target that is too large.", "centre|top-left")] = None,
     min_size: Annotated[int | None, _option("denoise, compress: the shortest side in training (256).", "N")] = None,
     small: Annotated[str | None, _option("What becomes of smaller images.", "resize|squash|drop")] = None,
     warp: Annotated[bool, _option("triplets, video: warp neighbours onto the middle frame.", name="--warp")] = False,

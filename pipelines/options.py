@@ -15,7 +15,7 @@ SPLIT_NAME = re.compile(r"\w{1,64}", re.ASCII)
 
 _CHOICES = {
     "side_by_side": ("input-left", "input-right"),
-    "chop": ("centre",),
+    "chop": ("centre", "top-left"),
     "small": ("resize", "squash", "drop"),
     "encoding": tuple(ENCODINGS),
     "alpha": ("white", "drop"),
