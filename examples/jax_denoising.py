@@ -10,7 +10,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scores import print_scores
+from scores import held_out, print_scores
 
 import cropfeed
 
@@ -51,7 +51,7 @@ def main(path: str, checkpoint: str, steps: str = "2000") -> None:
         kernels, momenta = learn(kernels, momenta, noisy, clean)
         if step % 500 == 0 or step == int(steps):
             np.savez(checkpoint, *kernels, *momenta, step)
-    print_scores(lambda noisy: denoise(kernels, noisy), data.eval_batches())
+    print_scores(lambda noisy: denoise(kernels, noisy), cropfeed.open(held_out(path)).eval_batches())
 
 
 if __name__ == "__main__":

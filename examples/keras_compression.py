@@ -1,12 +1,12 @@
 """Learned compression at a fixed rate: each block of 8×8 pixels becomes 16 numbers of 4 bits, or one bit a pixel.
 
-cropfeed build compress photos data/crops
+cropfeed build compress photos data/crops --val-fraction 0.1
 python examples/keras_compression.py data/crops codec.keras
 """
 
 import keras
 import numpy as np
-from scores import psnr
+from scores import held_out, psnr
 from training import parse_arguments, train
 
 import cropfeed
@@ -36,6 +36,6 @@ def codec() -> keras.Model:
 
 arguments = parse_arguments(__doc__, crop=64)
 model = train(arguments, codec, "mse", outputs=("target", "target"))
-images = cropfeed.eval_dataset(arguments.test or arguments.data).as_numpy_iterator()
+images = cropfeed.eval_dataset(held_out(arguments.data, arguments.test)).as_numpy_iterator()
 scores = [psnr(model(image)[0, : image.shape[1], : image.shape[2]], image[0], 1) for image in images]
 print(f"PSNR {np.mean(scores):.2f} dB at one bit a pixel")

@@ -1,13 +1,28 @@
 """PSNR as papers report it. It needs only NumPy, so every example can use it."""
 
+import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+import cropfeed
 from cropfeed.transforms.bicubic import resize
 
 _LUMA = np.array([65.481, 128.553, 24.966]) / 255
+
+
+def held_out(data: str, test: str | None = None) -> str:
+    """The dataset to evaluate on. If there are only training images, it says so and ends the program."""
+    if test:
+        return test
+    for split in ("val", "test"):
+        with suppress(cropfeed.Error):
+            cropfeed.open(data, split)
+            return data
+    print("Nothing is scored, since the dataset has no val or test split. Build it with --val-fraction 0.1.")
+    sys.exit()
 
 
 def psnr(image: Any, target: Any, scale: int) -> float:

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 import torch
-from scores import print_scores
+from scores import held_out, print_scores
 from torch import nn
 
 import cropfeed
@@ -49,7 +49,7 @@ def main(path: str, checkpoint: str, steps: str = "2000") -> None:
     def enlarge(low: object) -> torch.Tensor:
         return model(torch.as_tensor(low, device=device).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).cpu()
 
-    print_scores(enlarge, data.eval_batches())
+    print_scores(enlarge, cropfeed.open(held_out(path)).eval_batches())
 
 
 if __name__ == "__main__":

@@ -2,13 +2,16 @@
 
 import itertools
 import operator
+import os
+import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from cropfeed.errors import Error
 from cropfeed.loader.filler import BatchFiller
 from cropfeed.loader.passes import Passes
-from cropfeed.transforms.threads import map_in_order
+from cropfeed.transforms.threads import check_not_forked, map_in_order
 
 
 class Batches:
@@ -34,22 +37,30 @@ class Batches:
         return Sampler(self._passes, self._filler.schedule.steps)
 
     def __getitem__(self, which: int | tuple[int, int]) -> Any:
-        pass_number, step = which if isinstance(which, tuple) else (self._filler.options.start_pass, which)
+        options = self._filler.options
+        # Nothing but the caller tells a DataLoader, which asks for the same steps in every epoch, from a user.
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        if options.training and not isinstance(which, tuple) and caller.startswith("torch.utils.data"):
+            raise Error(
+                "A DataLoader that asks for batches[step] would get the same batches in every epoch. Use "
+                "DataLoader(batches, batch_size=None, sampler=batches.sampler()), or iterate over the batches."
+            )
+        pass_number, step = which if isinstance(which, tuple) else (options.start_pass or 0, which)
         step, steps = operator.index(step), self._filler.schedule.steps
         if not (step >= 0 if steps is None else -steps <= step < steps):
             raise IndexError(f"There is no step {step}: the steps go from 0" + f" to below {steps}." * bool(steps))
-        options = self._filler.options
         return options.outputs.arrange(self._filler.fill(pass_number, step % steps if steps else step))
 
     def __iter__(self) -> Iterator[Any]:
         return self._batches(*self._passes.begin())
 
     def _batches(self, pass_number: int, first_step: int) -> Iterator[Any]:
-        filler, options = self._filler, self._filler.options
+        filler, options, process = self._filler, self._filler.options, os.getpid()
         fill = partial(filler.fill_run, pass_number, first_step)
         for run in map_in_order(fill, filler.runs_from(first_step), filler.threads, ahead=filler.threads + 1):
             for start in range(0, len(next(iter(run.values()))), options.batch_size):
                 yield options.outputs.arrange({name: run[name][start : start + options.batch_size] for name in run})
+                check_not_forked(process)
 
 
 class Sampler:

@@ -48,17 +48,20 @@ def read_manifests(
 ) -> list[Published]:
     weighted: list[tuple[Any, float | None]]
     if isinstance(addresses, Mapping):
-        for address, weight in addresses.items():
-            if not (checks.is_number(weight) and weight > 0):
-                raise Error(f"The weight of {address} cannot be {weight!r}. Give a number above 0.")
         weighted = list(addresses.items())
     else:
         weighted = [(one, None) for one in (addresses if isinstance(addresses, list | tuple) else [addresses])]
-    if not weighted or not all(isinstance(address, str | os.PathLike) for address, _ in weighted):
-        raise Error(f"{addresses!r} names no dataset. Give a path, a list of paths, or a dict of paths and weights.")
+    strays = [type(address).__name__ for address, _ in weighted if not isinstance(address, str | os.PathLike)]
+    if strays or not weighted:
+        # Only the type is shown, since an address inside the value may hold a secret.
+        what = f"A value of type {strays[0]}" if strays else f"An empty {type(addresses).__name__}"
+        raise Error(f"{what} names no dataset. Give a path, a list of paths, or a dict of paths and weights.")
     with explain_os_errors():
         blocks = None if cache is None else BlockCache(cache, cache_size)
         storages = [(storage_at(address), weight) for address, weight in weighted]
+        for storage, weight in storages if isinstance(addresses, Mapping) else ():
+            if weight is None or not (checks.is_number(weight) and weight > 0):
+                raise Error(f"The weight of {storage.root} cannot be {weight!r}. Give a number above 0.")
         first, *others = [Published(storage, Manifest.read(storage), weight, blocks) for storage, weight in storages]
     for other in others:
         for what in ("scale", "channels", "is_video", "is_warped"):
@@ -70,15 +73,31 @@ def read_manifests(
     return [first, *others]
 
 
+def split_names(datasets: list[Published], wanted: str | None, purpose: str) -> list[str]:
+    """The split that is read of each dataset."""
+    names = [one.split_for(wanted, purpose) for one in datasets]
+    # A lone `train` split may be a test set that was built without split folders. But beside a dataset that holds
+    # images out, it is more likely to be what the model learned from.
+    if purpose == "evaluation" and "train" in names and set(names) != {"train"}:
+        other, name = next((one, name) for one, name in zip(datasets, names, strict=True) if name != "train")
+        raise Error(
+            f"{datasets[names.index('train')].storage.root} has only a train split, so its training images would be "
+            f"scored with {name} of {other.storage.root}. Leave it out, or build it with --val-fraction. "
+            "If it is a test set, evaluate it apart, or build it with --split test."
+        )
+    return names
+
+
 class Catalog:
     def __init__(self, datasets: list[Published], split: str | None, purpose: str) -> None:
         self._opened_as = (datasets, split, purpose)
         self.splits = [
-            StoredSplit(one.storage, one.manifest, one.split_for(split, purpose), one.cache) for one in datasets
+            StoredSplit(one.storage, one.manifest, name, one.cache)
+            for one, name in zip(datasets, split_names(datasets, split, purpose), strict=True)
         ]
         self.weights = [one.weight for one in datasets if one.weight is not None]
         self.manifest = datasets[0].manifest
-        """Says the scale, the channels and the loader's defaults."""
+        """Says what the datasets have in common, such as the scale and the channels."""
         self.is_remote = any(one.storage.is_remote for one in datasets)
         self.is_raw = all(split.entry.encoding == "raw" for split in self.splits)
         self.itemsizes = sorted({size for split in self.splits for size in split.itemsizes})

@@ -5,7 +5,7 @@ which also leaves the cache to the trainer. And 16 pixels are converted at a tim
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,11 +118,40 @@ def _scaled(builder: Any, values: Any, factors: Any) -> Any:
     )
 
 
-def _cast(builder: Any, values: Any, dtype: str) -> Any:
+def _has_half_floats(context: Any) -> bool:
+    """Whether the processor that is compiled for can round to float16."""
+    triple, _, features = context.codegen().magic_tuple()
+    return triple.startswith(("aarch64", "arm64")) or {"+avx", "+f16c"} <= set(features.split(","))
+
+
+def _half_float_bits(builder: Any, values: Any) -> Any:
+    """Rounds to the nearest float16, ties to even. Left to itself, LLVM would call a routine that Numba lacks."""
+    words, word = ir.VectorType(_I32, LANES), partial(_each, _I32)
+    bits = builder.bitcast(values, words)
+    size = builder.and_(bits, word(0x7FFFFFFF))
+    # A normal number has 13 bits fewer in its fraction, and a bias of 15 in place of 127.
+    to_even = builder.add(builder.and_(builder.lshr(size, word(13)), word(1)), word(0xFFF))
+    half = builder.lshr(builder.add(builder.sub(size, word(127 - 15 << 23)), to_even), word(13))
+    # The last bit of 0.5 is worth the smallest float16, so adding 0.5 rounds a subnormal number.
+    shifted = builder.fadd(builder.bitcast(size, _FLOATS), _each(ir.FloatType(), 0.5))
+    subnormal = builder.and_(builder.bitcast(shifted, words), word(0xFFFF))
+    for test, limit, special in (
+        ("<", 127 - 14 << 23, subnormal),
+        (">=", 127 + 16 << 23, word(0x7C00)),  # Infinity.
+        (">", 255 << 23, word(0x7E00)),  # Not a number.
+    ):
+        half = builder.select(builder.icmp_signed(test, size, word(limit)), special, half)
+    sign = builder.and_(builder.lshr(bits, word(16)), word(0x8000))
+    return builder.trunc(builder.or_(half, sign), ir.VectorType(_I16, LANES))
+
+
+def _cast(context: Any, builder: Any, values: Any, dtype: str) -> Any:
     words = ir.VectorType(_I32, LANES)
     if dtype == "float32":
         return values
     if dtype == "float16":
+        if not _has_half_floats(context):
+            return _half_float_bits(builder, values)
         return builder.fptrunc(values, ir.VectorType(ir.HalfType(), LANES))
     if dtype == "bfloat16":
         bits = builder.bitcast(values, words)
@@ -185,7 +214,7 @@ def _convert(_context: Any, name: Any, walk: Any, aligned: Any, _out: Any, _sour
     variant, how = _VARIANTS[name.literal_value], walk.literal_value
     streams = variant.streams and aligned.literal_value
 
-    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
         (to, step), factors = cgutils.unpack_tuple(builder, arguments[3]), arguments[5]
         source, across, last, table = cgutils.unpack_tuple(builder, arguments[4])
         starts = [
@@ -201,7 +230,7 @@ def _convert(_context: Any, name: Any, walk: Any, aligned: Any, _out: Any, _sour
             values = _pick(builder, loaded, wanted, variant.channels)
             if not variant.copies:
                 own_factors = builder.add(factors, _I64(number * 3 * 4 * LANES))
-                values = _cast(builder, _scaled(builder, values, own_factors), variant.dtype)
+                values = _cast(context, builder, _scaled(builder, values, own_factors), variant.dtype)
             pointer = _at(builder, builder.add(to, builder.mul(step, _I64(number))), values.type)
             store = builder.store(values, pointer, align=LANES * OUTPUT_BYTES[variant.dtype] if streams else 1)
             if streams:

@@ -1,13 +1,14 @@
 """`cropfeed.open`: a built dataset, without TensorFlow."""
 
 import operator
+import warnings
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from cropfeed import checks
-from cropfeed.errors import Error
-from cropfeed.loader.catalog import Addresses, Catalog, read_manifests
+from cropfeed.errors import Error, printable
+from cropfeed.loader.catalog import Addresses, Catalog, read_manifests, split_names
 from cropfeed.loader.fitting import Fitting
 from cropfeed.loader.options import LoaderOptions, usual_crop
 from cropfeed.records.storage import Address
@@ -77,10 +78,12 @@ class Dataset:
     ) -> int:
         """The steps that show every example or window once, rounded up. With `crop`, smaller images are not counted."""
         per_step = checks.whole_number("batch_size", batch_size, 1) * checks.whole_number("hosts", hosts, 1)
-        options = LoaderOptions.checked({"crop": crop, "frames": frames}, self._datasets, training=False)
+        options = LoaderOptions.checked(
+            {"crop": crop, "frames": frames, "outputs": "target"}, self._datasets, training=False
+        )
         return -(
             -sum(
-                Fitting(split, options.crop, False, "skip", options.frames, False).count
+                Fitting(split, options.crop, False, "skip", options.frames, False, training=True).count
                 for split in self.catalog.splits
             )
             // per_step
@@ -117,12 +120,15 @@ class Dataset:
         """What the front ends are built on."""
         checked = LoaderOptions.checked(options, self._datasets, training)
         split, purpose = options.get("split") or self._split, "training" if training else "evaluation"
-        is_open = [one.split_for(split, purpose) for one in self._datasets] == [one.name for one in self.catalog.splits]
+        is_open = split_names(self._datasets, split, purpose) == [one.name for one in self.catalog.splits]
         catalog = self.catalog if is_open else Catalog(self._datasets, split, purpose)
         # Only now, since Numba takes a moment to import and looking at examples does not need it.
         from cropfeed.loader.filler import BatchFiller
 
-        return BatchFiller(catalog, checked)
+        filler = BatchFiller(catalog, checked)
+        for problem in filler.schedule.left_out if options.get("small") is None else ():
+            warnings.warn(printable(f'{problem} They are left out; small="skip" silences this.'), stacklevel=3)
+        return filler
 
 
 def open(
@@ -130,7 +136,8 @@ def open(
 ) -> Dataset:
     """Opens a split of the dataset at `path`; or of a list of paths, or a dict of paths and weights, as one.
 
-    Without `split` it shows `train`, and `eval_batches` reads `val`, else `test`, else the only split. `cache` is
-    a local folder that keeps up to `cache_size` megabytes of a remote dataset.
+    Without `split` it shows `train`, and `eval_batches` reads `val`, else `test`, else the only split. It never
+    mixes `train` with other splits. `cache` is a local folder that keeps up to `cache_size` megabytes of a remote
+    dataset.
     """
     return Dataset(path, split, cache, cache_size)

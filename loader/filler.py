@@ -1,5 +1,6 @@
 """Makes the batch of a pass and a step. Both front ends call this, from any number of threads."""
 
+import weakref
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -59,7 +60,8 @@ class BatchFiller:
         """Of the flat arrays that `fill` returns."""
         self.threads, self.run_length = choose_pace(catalog, options, self.specs.values(), bool(self.schedule.size))
         self._steps_per_block = self.run_length * max(1, _SAMPLES_PER_BLOCK // (self.run_length * options.batch_size))
-        self._block = lru_cache(4)(self._plan_block)
+        # The cache refers to this object weakly: a cycle would keep its buffers until a full garbage collection.
+        self._block = lru_cache(4)(partial(BatchFiller._plan_block, weakref.proxy(self)))
 
     def __reduce__(self) -> tuple[type, tuple[Catalog, LoaderOptions]]:
         return BatchFiller, (self.catalog, self.options)

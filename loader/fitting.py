@@ -28,23 +28,38 @@ class Fitting:
     """
 
     def __init__(
-        self, split: StoredSplit, crop: tuple[int, int] | None, turns: bool, small: str, frames: int, mirrors: bool
+        self,
+        split: StoredSplit,
+        crop: tuple[int, int] | None,
+        turns: bool,
+        small: str,
+        frames: int,
+        mirrors: bool,
+        training: bool,
     ) -> None:
+        self.left_out: list[str] = []
+        """Says which images and whole clips are in no window."""
         height, width = (max(crop),) * 2 if crop and turns else crop or (0, 0)
+        where = f"{split.name} of {split.storage.root}"
 
         def fit(rows: np.ndarray) -> np.ndarray:
             return (rows["target/height"] >= height) & (rows["target/width"] >= width)
 
         firsts, lengths = split.stretches(lambda earlier, later: fit(earlier) == fit(later))
         fits = fit(split.index.rows[firsts])
-        if not fits.all() and (small == "error" or not fits.any()):
-            fits_all = min(int(min(heights.min(), widths.min())) for _, heights, widths in _sizes(split))
+        if not fits.all():
             shown = crop[0] if crop and crop[0] == crop[1] else crop
-            raise Error(
-                f"crop={shown} is larger than {lengths[~fits].sum():,} of the {len(split):,} images in {split.name} of "
-                f"{split.storage.root}: {_described(split, firsts[~fits][0])}. Use a crop of at most {fits_all}"
-                + (', or leave those images out with small="skip".' if fits.any() else ".")
+            problem = (
+                f"crop={shown} is larger than {lengths[~fits].sum():,} of the {len(split):,} images in {where}: "
+                f"{_described(split, firsts[~fits][0])}."
             )
+            if small == "error" or not fits.any():
+                fits_all = min(int(min(heights.min(), widths.min())) for _, heights, widths in _sizes(split))
+                raise Error(
+                    f"{problem} Use a crop of at most {fits_all}"
+                    + (', or leave those images out with small="skip".' if fits.any() else ".")
+                )
+            self.left_out.append(problem)
         self._firsts, self._lengths = firsts[fits], lengths[fits]
         self._offsets = np.arange(frames) - (frames // 2 if mirrors else 0)
         counts = self._lengths if mirrors else np.maximum(self._lengths - frames + 1, 0)
@@ -52,9 +67,26 @@ class Fitting:
         self.count = int(counts.sum())
         if not self.count:
             raise Error(
-                f"frames={frames} is more than any clip in {split.name} of {split.storage.root} has between its ends, "
+                f"frames={frames} is more than any clip in {where} has between its ends, "
                 f"gaps and cuts: at most {self._lengths.max()}. Lower it. If the frames' numbers go in steps of N, "
                 "build with --every N."
+            )
+        if counts.all():
+            return
+        # Short scenes are normal in training, but a score that leaves them out is the score of another test set.
+        if small == "error" and not training:
+            shortest = self._lengths.argmin()
+            raise Error(
+                f'frames={frames} with ends="drop" would leave out {np.sum(counts == 0):,} clip(s) or scene(s) in '
+                f"{where}: the one that begins with {split.index.key(self._firsts[shortest])} has "
+                f'{self._lengths[shortest]} frame(s). Lower frames, use ends="mirror", or leave them out with '
+                'small="skip".'
+            )
+        clips = split.index.rows["clip"][self._firsts]
+        if (lost := ~np.isin(clips, clips[counts > 0])).any():
+            self.left_out.append(
+                f"frames={frames} is too long for {len(np.unique(clips[lost])):,} whole clip(s) in {where}, "
+                f"such as that of {split.index.key(self._firsts[lost][0])}."
             )
 
     def windows(self, places: np.ndarray) -> np.ndarray:

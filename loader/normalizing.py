@@ -14,7 +14,11 @@ def normal_levels(normalize: Any, datasets: list[Published]) -> dict[str, Levels
     if isinstance(normalize, str | os.PathLike):
         datasets = read_manifests(normalize)
     elif normalize not in (True, False, None):
-        raise Error(f"normalize cannot be {normalize!r}. Give True, or the path of the dataset whose statistics count.")
+        # Only the type is shown, since an address inside the value may hold a secret.
+        raise Error(
+            f"normalize cannot be of type {type(normalize).__name__}. "
+            "Give True, or the path of the dataset whose statistics count."
+        )
     elif not normalize:
         return None
     if len(datasets) > 1:

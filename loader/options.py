@@ -37,12 +37,13 @@ class LoaderOptions:
     batch_size: int
     seed: int
     start_step: int
-    start_pass: int
+    start_pass: int | None
     epochs: int | None
     shuffle: bool
     drop_remainder: bool
     shard: tuple[int, int]
-    augment: tuple[str, ...]
+    augment: tuple[tuple[str, ...], ...]
+    """For each dataset."""
     degrade: Any
     """None where the stored input is served, and () where the input is the target as it is."""
     scale: int
@@ -51,7 +52,8 @@ class LoaderOptions:
     value_range: tuple[float, float]
     normalize: dict[str, Levels] | None
     layout: str
-    small: str
+    small: tuple[str, ...]
+    """For each dataset."""
     frames: int
     stack: str
     ends: str
@@ -64,10 +66,10 @@ class LoaderOptions:
             raise Error("cache and cache_size belong to cropfeed.open, as in cropfeed.open(path, cache=folder).")
         checks.known_options(given, ["split", *(field.name for field in fields(cls)[1:])])
         _check_purpose(given, training)
-        recipe = manifest.loader_defaults
+        recipes = [one.manifest.loader_defaults for one in datasets]
 
         def option(name: str, default: Any) -> Any:
-            return recipe.get(name, default) if given.get(name) is None else given[name]
+            return default if given.get(name) is None else given[name]
 
         def count(name: str, default: int | None, least: int, most: int = 2**62) -> Any:
             value = option(name, default)
@@ -75,9 +77,10 @@ class LoaderOptions:
 
         scale = _scale(count("scale", None, 1, 64), manifest)
         crop = checked_crop(given.get("crop"), scale)
-        degrade = _degrade(given.get("degrade"), manifest, training)
-        # Degrading is for making an input, whatever the recipe serves by itself.
-        usual_outputs = recipe.get("outputs", _PAIR) if not given.get("degrade") else _PAIR
+        outputs = _outputs(given, datasets)
+        degrade = _degrade(given.get("degrade"), datasets, outputs, training)
+        # A score must not leave images out unless that was asked for, whatever the recipe does in training.
+        usual_small = [recipe.get("small", "error") if training else "error" for recipe in recipes]
         dtype = _dtype(option("dtype", "float32"))
         if given.get("normalize") and (given.get("value_range") or dtype.startswith("uint")):
             raise Error("normalize takes the place of value_range, and needs a float dtype. Leave out one of them.")
@@ -87,20 +90,22 @@ class LoaderOptions:
             batch_size=count("batch_size", 1, 1, 1 << 20),
             seed=count("seed", 0, 0, 2**64 - 1),
             start_step=count("start_step", 0, 0, 1 << 36),
-            start_pass=count("start_pass", 0, 0),
+            start_pass=count("start_pass", None, 0),
             epochs=count("epochs", None, 1, 1 << 30) if training else 1,
             shuffle=training and checks.flag("shuffle", option("shuffle", True)),
             drop_remainder=checks.flag("drop_remainder", option("drop_remainder", False)),
             shard=_shard(option("shard", (0, 1))),
-            augment=_augment(given.get("augment"), recipe.get("augment", ()), crop) if training else (),
+            augment=tuple(
+                _augment(given.get("augment"), one.get("augment", ()), crop) if training else () for one in recipes
+            ),
             degrade=degrade,
             scale=scale,
-            outputs=Outputs.checked(usual_outputs if given.get("outputs") is None else given["outputs"]),
+            outputs=outputs,
             dtype=dtype,
             value_range=_value_range(given.get("value_range"), dtype),
             normalize=normal_levels(given.get("normalize"), datasets),
             layout=checks.one_of("layout", option("layout", "NHWC"), ("NHWC", "NCHW")),
-            small=checks.one_of("small", option("small", "error"), ("error", "skip")),
+            small=tuple(checks.one_of("small", option("small", usual), ("error", "skip")) for usual in usual_small),
             frames=count("frames", USUAL_FRAMES if manifest.is_video else 1, 1, _MOST_FRAMES),
             stack=checks.one_of("stack", option("stack", "channels"), ("channels", "time")),
             ends=checks.one_of("ends", option("ends", "drop" if training else "mirror"), ("drop", "mirror")),
@@ -116,7 +121,8 @@ class LoaderOptions:
 
 
 def _check_video(options: LoaderOptions, manifest: Manifest) -> None:
-    asked = {"frames": options.frames, "stack": options.stack, "augment": "reverse" in options.augment and "reverse"}
+    reverses = any("reverse" in augment for augment in options.augment)
+    asked = {"frames": options.frames, "stack": options.stack, "augment": reverses and "reverse"}
     allowed = {"frames": USUAL_FRAMES if manifest.is_video else 1, "stack": "channels", "augment": False}
     if not manifest.is_video:
         why = f"is for the recipe video, and this dataset's is {manifest.recipe}"
@@ -137,8 +143,31 @@ def _scale(given: int | None, manifest: Manifest) -> int:
     return given or manifest.scale
 
 
-def _degrade(given: Any, manifest: Manifest, training: bool) -> Any:
-    if given is None and (sigmas := manifest.loader_defaults.get("noise_sigma")):
+def _shared_default(datasets: list[Published], name: str, option: str) -> Any:
+    """A recipe's default that holds for a whole batch, and so must be the same in all the datasets."""
+    first, *others = datasets
+    for other in others:
+        if other.manifest.loader_defaults.get(name) != first.manifest.loader_defaults.get(name):
+            raise Error(
+                f"{first.storage.root} ({first.manifest.recipe}) and {other.storage.root} ({other.manifest.recipe}) "
+                f"have different defaults for {option}, which cannot share a batch. Set {option}, or load them apart."
+            )
+    return first.manifest.loader_defaults.get(name)
+
+
+def _outputs(given: dict[str, Any], datasets: list[Published]) -> Outputs:
+    if given.get("outputs") is not None:
+        return Outputs.checked(given["outputs"])
+    # Degrading is for making an input, whatever the recipe serves by itself.
+    return Outputs.checked(_PAIR if given.get("degrade") else _shared_default(datasets, "outputs", "outputs") or _PAIR)
+
+
+def _degrade(given: Any, datasets: list[Published], outputs: Outputs, training: bool) -> Any:
+    manifest = datasets[0].manifest
+    # Where no input is served, it does not matter that only some of the datasets would add noise.
+    has_noise = all("noise_sigma" in one.manifest.loader_defaults for one in datasets)
+    matters = has_noise or outputs.names & {"input", "input2"}
+    if given is None and matters and (sigmas := _shared_default(datasets, "noise_sigma", "degrade")):
         from cropfeed.transforms.noise import GaussianNoise
 
         return GaussianNoise(sigmas["training" if training else "evaluation"])

@@ -19,5 +19,7 @@ class Passes:
         if not options.training:
             return 0, options.start_step
         earlier = next(self._begun)
-        # Keras may peek at a first pass, so an endless dataset resumes in every one.
-        return options.start_pass + earlier, options.start_step if options.epochs is None or not earlier else 0
+        # Without start_pass, an endless dataset is taken to be one long pass. Keras may peek at it before it trains,
+        # so the next iteration must not go back to steps that the earlier run has had.
+        is_one_pass = options.epochs is None and options.start_pass is None
+        return (options.start_pass or 0) + earlier, options.start_step if is_one_pass or not earlier else 0

@@ -1,35 +1,80 @@
 """Which example stands at a position of the endless stream, in O(1) time and memory."""
 
+import math
+
 import numpy as np
 
 from cropfeed.transforms.random_numbers import derive, permuted
 
+_WEIGHT_UNITS = 1 << 30
+_BLOCK = 16
+"""The datasets' turns are drawn anew after this many positions, so that no pattern ties a dataset to a host."""
 
-def examples_at(
-    positions: np.ndarray, key: np.ndarray | None, sizes: list[int], weights: list[int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each position, the dataset and the example in it. Without a `key` nothing is shuffled.
 
-    An epoch has as many places as there are examples. They are dealt to the datasets by weight, and each dataset goes
-    through all its examples before it repeats one. With `weights` equal to `sizes` an epoch shows each example once.
+def examples_at(positions: np.ndarray, key: np.ndarray | None, sizes: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """For each position, the dataset and the example in it. An epoch shows each example once.
+
+    Without a `key` nothing is shuffled.
     """
-    epoch_size, weight_left = sum(sizes), sum(weights)
-    epochs, places = np.divmod(positions, epoch_size)
+    epochs, places = np.divmod(positions, sum(sizes))
     if key is not None:
-        places = permuted(places, epoch_size, derive(key, 0, epochs))
-    datasets, examples = np.zeros_like(positions), places.copy()
-    # The places that are not yet dealt: in all earlier epochs, and with this one.
-    before, after = epochs * epoch_size, (epochs + 1) * epoch_size
-    for dataset, (size, weight) in enumerate(zip(sizes, weights, strict=True) if len(sizes) > 1 else ()):
-        first, end = _share(before, weight, weight_left), _share(after, weight, weight_left)
-        ours = (places >= 0) & (places < end - first)
-        laps, numbers = np.divmod((first + places)[ours], size)
-        datasets[ours] = dataset
-        examples[ours] = numbers if key is None else permuted(numbers, size, derive(key, 1 + dataset, laps))
-        places, before, after, weight_left = places - (end - first), before - first, after - end, weight_left - weight
-    return datasets, examples
+        places = permuted(places, sum(sizes), derive(key, 0, epochs))
+    if len(sizes) == 1:
+        return np.zeros_like(positions), places
+    firsts = np.cumsum([0, *sizes[:-1]])
+    datasets = np.searchsorted(firsts, places, side="right") - 1
+    examples = places - firsts[datasets]
+    return datasets, examples if key is None else _shuffled(datasets, examples, epochs, key, sizes)
 
 
-def _share(counts: np.ndarray, weight: int, total: int) -> np.ndarray:
-    """counts * weight // total, without overflow."""
-    return counts // total * weight + counts % total * weight // total
+def weighted_examples_at(
+    positions: np.ndarray, key: np.ndarray, sizes: list[int], weights: list[float], shuffle: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Like `examples_at`, but the datasets share the positions by weight.
+
+    Each dataset goes through all its examples before it repeats one.
+    """
+    datasets, draws = _deal(positions, derive(key, 0), sum(sizes), weights)
+    laps, examples = np.divmod(draws, np.array(sizes)[datasets])
+    return datasets, _shuffled(datasets, examples, laps, key, sizes) if shuffle else examples
+
+
+def _shuffled(
+    datasets: np.ndarray, examples: np.ndarray, laps: np.ndarray, key: np.ndarray, sizes: list[int]
+) -> np.ndarray:
+    """Each lap through a dataset has an order of its own."""
+    shuffled = np.empty_like(examples)
+    for dataset, size in enumerate(sizes):
+        ours = datasets == dataset
+        shuffled[ours] = permuted(examples[ours], size, derive(key, 1 + dataset, laps[ours]))
+    return shuffled
+
+
+def _deal(
+    positions: np.ndarray, key: np.ndarray, epoch_size: int, weights: list[float]
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each position, its dataset and how many earlier positions that dataset has had.
+
+    This is systematic sampling. Each dataset in turn takes its share of the positions that are left in each block,
+    evenly spaced. Shares are rounded from a random start, so that even a tiny one is right on average.
+    """
+    units = [math.ceil(weight / sum(weights) * _WEIGHT_UNITS) for weight in weights]
+    # No block crosses the end of an epoch, so that every epoch has the right shares.
+    place = positions % epoch_size % _BLOCK
+    blocks = start = positions - place
+    length = np.minimum(_BLOCK, epoch_size - start % epoch_size)
+    datasets, draws = np.full_like(positions, -1), np.empty_like(positions)
+    for dataset, weight in enumerate(units):
+        total = sum(units[dataset:])
+        rounding = derive(key, 0, dataset) % total
+        # This is (count * weight + rounding) // total, without overflow.
+        first, end = (
+            count // total * weight + (count % total * weight + rounding) // total for count in (start, start + length)
+        )
+        share, divisor = end - first, np.maximum(length, 1)
+        earlier, remainder = np.divmod(place * share + derive(key, 1, dataset, blocks) % divisor, divisor)
+        ours = (datasets < 0) & (remainder + share >= length)
+        datasets[ours], draws[ours] = dataset, (first + earlier)[ours]
+        # From here on, only the positions that this dataset left are counted.
+        start, length, place = start - first, length - share, place - earlier
+    return datasets, draws

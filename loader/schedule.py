@@ -1,7 +1,6 @@
 """What each step of a host shows: examples, boxes and orientations. A pure function of the options and the step."""
 
 import hashlib
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +10,9 @@ from cropfeed.loader.catalog import Catalog
 from cropfeed.loader.crop_kernel import HFLIP, TRANSPOSE, VFLIP
 from cropfeed.loader.fitting import Fitting, common_size
 from cropfeed.loader.options import LoaderOptions
-from cropfeed.loader.sampler import examples_at
+from cropfeed.loader.sampler import examples_at, weighted_examples_at
 from cropfeed.records.index import key_bytes
 from cropfeed.transforms.random_numbers import derive
-
-_WEIGHT_UNITS = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -51,18 +48,18 @@ def orientations(augment: tuple[str, ...]) -> list[int]:
 class Schedule:
     def __init__(self, catalog: Catalog, options: LoaderOptions) -> None:
         self._catalog, self._options = catalog, options
-        turns = "rot90" in options.augment
-        self._orientations = np.array(orientations(options.augment))
+        turns = ["rot90" in augment for augment in options.augment]
+        self._orientations = [np.array(orientations(augment)) for augment in options.augment]
         least = options.crop or (options.scale, options.scale)
         self._fittings = [
-            Fitting(split, least, turns, options.small, options.frames, options.ends == "mirror")
-            for split in catalog.splits
+            Fitting(split, least, turn, small, options.frames, options.ends == "mirror", options.training)
+            for split, turn, small in zip(catalog.splits, turns, options.small, strict=True)
         ]
-        self._sizes = self._weights = [fitting.count for fitting in self._fittings]
-        if catalog.weights and options.training:
-            self._weights = [math.ceil(weight / sum(catalog.weights) * _WEIGHT_UNITS) for weight in catalog.weights]
+        self.left_out = [message for fitting in self._fittings for message in fitting.left_out]
+        """Says which images and whole clips are never served."""
+        self._sizes = [fitting.count for fitting in self._fittings]
         self.epoch_size = sum(self._sizes)
-        self.size = options.crop or common_size(catalog.splits, turns, options.batch_size, options.scale)
+        self.size = options.crop or common_size(catalog.splits, any(turns), options.batch_size, options.scale)
         """Of every served target, unless it varies."""
         self._end = self._end_of_stream()
         self.steps = None if self._end is None else self._steps_before(self._end)
@@ -102,17 +99,20 @@ class Schedule:
     def _samples_at(self, pass_number: int, positions: np.ndarray) -> Samples:
         options, scale = self._options, self._options.scale
         key = derive(options.seed & (1 << 63) - 1, options.seed >> 63, pass_number)
-        datasets, examples = examples_at(
-            positions, derive(key, 0) if options.shuffle else None, self._sizes, self._weights
-        )
+        if options.training and len(weights := self._catalog.weights) > 1:
+            datasets, examples = weighted_examples_at(positions, derive(key, 0), self._sizes, weights, options.shuffle)
+        else:
+            datasets, examples = examples_at(positions, derive(key, 0) if options.shuffle else None, self._sizes)
         words = derive(derive(key, 1, positions)[:, None], np.arange(5))
         windows = np.empty((len(positions), options.frames), np.int64)
-        for number, fitting in enumerate(self._fittings):
-            windows[datasets == number] = fitting.windows(examples[datasets == number])
-        if "reverse" in options.augment:
-            windows = np.where(words[:, 4:] % 2, windows[:, ::-1], windows)
+        flips = np.empty(len(positions), np.int64)
+        for number, (fitting, choices) in enumerate(zip(self._fittings, self._orientations, strict=True)):
+            ours = datasets == number
+            windows[ours] = fitting.windows(examples[ours])
+            flips[ours] = choices[words[ours, 2] % len(choices)]
+            if "reverse" in options.augment[number]:
+                windows[ours] = np.where(words[ours, 4:] % 2, windows[ours, ::-1], windows[ours])
         examples, rows = windows[:, options.frames // 2], self._catalog.rows(datasets, windows)
-        flips = self._orientations[words[:, 2] % len(self._orientations)]
         whole = np.hstack([rows["target/height"][:, :1], rows["target/width"][:, :1]]).astype(np.int64) // scale * scale
         sizes = np.where(flips[:, None] & TRANSPOSE, options.crop[::-1], options.crop) if options.crop else whole
         # Corners lie on the input's grid, or the two crops would be a fraction of a pixel apart.

@@ -16,9 +16,8 @@ _GAP, _LABEL_HEIGHT = 10, 18
 def draw_sheet(data: Dataset, options: dict[str, Any]) -> bytes:
     """The PNG of the first training batch. Stacked inputs stand side by side, each enlarged to its target's size."""
     manifest = data.catalog.manifest
-    has_input = (
-        "input" in manifest.channels or options.get("degrade") or manifest.loader_defaults.get("outputs") is None
-    )
+    serves_pairs = all("outputs" not in split.manifest.loader_defaults for split in data.catalog.splits)
+    has_input = "input" in manifest.channels or options.get("degrade") or serves_pairs
     outputs = {name: name for name in ("input", "target", "key") if name != "input" or has_input}
     batch = data.batches(**options, dtype="uint8", outputs=outputs)[0]
     channels, (height, width) = manifest.channels["target"], batch["target"].shape[1:3]

@@ -4,6 +4,7 @@ A thread that waits for the GIL of an interpreter that is ending waits for ever,
 """
 
 import atexit
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -17,6 +18,8 @@ _QUIET_SECONDS = 0.05
 _busy: set[int] = set()
 _closed = False
 _last_call = 0.0
+# A forked child has none of the busy threads.
+os.register_at_fork(after_in_child=_busy.clear)
 
 
 def unless_exiting(make: Callable[[], T]) -> T:

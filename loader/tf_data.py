@@ -10,6 +10,7 @@ from cropfeed.loader.dataset import Dataset
 from cropfeed.loader.filler import BatchFiller
 from cropfeed.loader.passes import Passes
 from cropfeed.loader.shutdown import unless_exiting
+from cropfeed.loader.tf_lifetime import WeakFiller, tie_to_dataset, tie_to_pass
 from cropfeed.records.index import key_bytes
 from cropfeed.transforms.threads import usable_cores
 
@@ -41,26 +42,43 @@ def _as_tf_data(path: Addresses, given: dict[str, Any], training: bool) -> tf.da
         dataset = dataset.rebatch(options.batch_size, drop_remainder=not filler.schedule.has_short_batch)
     if end is None:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
-    elif not (options.training and options.start_step):
+    elif options.training and options.start_step:
+        dataset = _with_length(dataset, end)
+    else:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(end - options.start_step))
     settings = tf.data.Options()
     # Batches are made ahead already. One more queue only costs a thread switch for each, and memory.
     settings.experimental_optimization.inject_prefetch = False
     if options.shard[1] > 1:
         settings.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    return dataset.with_options(settings)
+    dataset = dataset.with_options(settings)
+    tie_to_dataset(filler, dataset)
+    return dataset
+
+
+def _with_length(dataset: tf.data.Dataset, steps: int) -> tf.data.Dataset:
+    """Gives a dataset the length of a whole pass, though its first pass is shorter.
+
+    Without a length, Keras takes that of the first epoch for all the others. `assert_cardinality` would fail on the
+    short pass. But tf.data takes a choice to be endless if one of its datasets is, even one that is never chosen.
+    """
+    first = tf.data.Dataset.from_tensors(tf.constant(0, tf.int64)).repeat()
+    return tf.data.Dataset.choose_from_datasets([dataset, dataset.repeat()], first).take(steps)
 
 
 def _runs_of_batches(filler: BatchFiller) -> tf.data.Dataset:
-    specs, passes = filler.specs, Passes(filler.options)
+    # The functions below must not refer to `filler` itself.
+    specs, passes, weak = filler.specs, Passes(filler.options), WeakFiller(filler)
+    outputs, threads, run_length = filler.options.outputs, filler.threads, filler.run_length
 
     def begin_pass() -> np.ndarray:
         pass_number, first_step = unless_exiting(passes.begin)
-        runs = filler.runs_from(first_step)
-        return np.array([pass_number, first_step, runs.start, runs.stop], np.int64)
+        held = unless_exiting(weak.get)
+        runs = held.runs_from(first_step)
+        return tie_to_pass(held, [pass_number, first_step, runs.start, runs.stop])
 
     def fill(begun: np.ndarray, run: np.ndarray) -> list[np.ndarray]:
-        arrays = unless_exiting(lambda: filler.fill_run(int(begun[0]), int(begun[1]), int(run)))
+        arrays = unless_exiting(lambda: weak.get().fill_run(int(begun[0]), int(begun[1]), int(run)))
         if "key" in arrays:
             arrays["key"] = np.array([key_bytes(key) for key in arrays["key"]], object)
         return [arrays[name] for name in specs]
@@ -68,15 +86,15 @@ def _runs_of_batches(filler: BatchFiller) -> tf.data.Dataset:
     def make_run(begun: tf.Tensor, run: tf.Tensor) -> Any:
         tensors = tf.numpy_function(fill, [begun, run], [tf.as_dtype(spec.dtype) for spec in specs.values()])
         for tensor, spec in zip(tensors, specs.values(), strict=True):
-            tensor.set_shape(spec.shape if filler.run_length == 1 else (None, *spec.shape[1:]))
-        return filler.options.outputs.arrange(dict(zip(specs, tensors, strict=True)))
+            tensor.set_shape(spec.shape if run_length == 1 else (None, *spec.shape[1:]))
+        return outputs.arrange(dict(zip(specs, tensors, strict=True)))
 
     def make_pass(_: tf.Tensor) -> tf.data.Dataset:
         begun = tf.ensure_shape(tf.numpy_function(begin_pass, [], tf.int64), [4])
         runs = tf.data.Dataset.range(begun[2], begun[3])
         # TensorFlow's own pool has a thread for each core, which is too few for calls that mostly wait.
-        waits = filler.threads > usable_cores()
+        waits = threads > usable_cores()
         make = _as_written(lambda run: make_run(begun, run))
-        return runs.map(make, filler.threads + 1, deterministic=True, use_unbounded_threadpool=waits)
+        return runs.map(make, threads + 1, deterministic=True, use_unbounded_threadpool=waits)
 
     return tf.data.Dataset.range(1).flat_map(_as_written(make_pass))

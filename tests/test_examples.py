@@ -10,7 +10,7 @@ from making import ROOT, SHARED_DATA, needs_shared_data, run_python, save, write
 from oracle import same
 
 import cropfeed
-from examples.scores import print_scores
+from examples.scores import held_out, print_scores
 
 
 def test_a_pipeline_of_one_s_own(tmp_path):
@@ -24,15 +24,19 @@ def test_a_pipeline_of_one_s_own(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def datasets(photos, x2, tmp_path_factory):
+def datasets(photos, tmp_path_factory):
     folder = tmp_path_factory.mktemp("examples")
-    write_images(folder / "pairs", {f"{role}-{n}.png": (40, 40) for role in ("rain", "norain") for n in range(3)})
     write_images(folder / "frames", {f"{n}.png": (40, 40) for n in range(4)})
-    cropfeed.build("paired", folder / "pairs", folder / "deraining", input="rain-{n}.png", target="norain-{n}.png")
+    for split in ("train", "val"):
+        write_images(folder / "pairs" / split, {f"{role}-{split}.png": (40, 40) for role in ("rain", "norain")})
+    cropfeed.build(
+        "paired", folder / "pairs", folder / "deraining", input="{split}/rain-{n}.png", target="{split}/norain-{n}.png"
+    )
     cropfeed.build("video", folder / "frames", folder / "video", scale=2)
-    cropfeed.build("denoise", photos, folder / "denoising", min_size=32)
-    cropfeed.build("compress", photos, folder / "compression", min_size=32)
-    return {"super_resolution": x2} | {path.name: path for path in folder.iterdir()}
+    cropfeed.build("sr", photos, folder / "super_resolution", scale=2, val_fraction=0.3)
+    cropfeed.build("denoise", photos, folder / "denoising", min_size=32, val_fraction=0.3)
+    cropfeed.build("compress", photos, folder / "compression", min_size=32, val_fraction=0.3)
+    return {path.name: path for path in folder.iterdir()}
 
 
 def run_example(name, *arguments, without=()):
@@ -44,7 +48,16 @@ def run_example(name, *arguments, without=()):
 
 
 def run_keras(task, data, checkpoint, steps):
-    run_example(f"keras_{task}", data, checkpoint, f"--steps={steps}", "--save-every=3", "--crop=16", "--batch-size=2")
+    options = [f"--steps={steps}", "--save-every=3", "--crop=16", "--batch-size=2"]
+    run_example(f"keras_{task}", data, checkpoint, *options, *[f"--test={data}"] * (task == "video"))
+
+
+def test_the_examples_do_not_score_training_images(x2, datasets, capsys):
+    with pytest.raises(SystemExit):
+        held_out(x2)
+    assert "no val or test split" in capsys.readouterr().out
+    assert held_out(x2, datasets["video"]) == datasets["video"]
+    assert held_out(datasets["denoising"]) == datasets["denoising"]
 
 
 @pytest.mark.parametrize("task", ["super_resolution", "video", "deraining", "compression"])

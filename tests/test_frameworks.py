@@ -67,6 +67,11 @@ if __name__ == "__main__":
         served = list(loader)
         assert len(served) == len(loader) == 10
         assert all(np.array_equal(a, b) for ours, theirs in zip(served, wanted) for a, b in zip(ours, theirs))
+    try:
+        next(iter(torch.utils.data.DataLoader(batches, None, **workers)))
+        print("replayed")
+    except cropfeed.Error as error:
+        assert "sampler=batches.sampler()" in str(error)
     abandoned = iter(loader)
     next(abandoned)
     print("done")
@@ -112,6 +117,20 @@ def test_a_data_loader_gives_the_same_batches_and_a_new_pass_each_epoch(x2, tmp_
     (tmp_path / "program.py").write_text(DATA_LOADER)
     result = run_python(tmp_path / "program.py", x2, start, str(persists))
     assert (result.returncode, result.stdout) == (0, "done\n"), result.stderr
+
+
+def test_a_data_loader_without_the_sampler_is_refused(x2):
+    """PyTorch's fetcher is imitated by its module's name, so that this runs without PyTorch too."""
+
+    def fetch(batches, index):
+        return eval("batches[index]", {"__name__": "torch.utils.data._utils.fetch", "batches": batches, "index": index})
+
+    data = cropfeed.open(x2)
+    batches = data.batches(crop=8, batch_size=3, epochs=1)
+    with pytest.raises(cropfeed.Error, match=r"every epoch.*sampler=batches.sampler\(\)"):
+        fetch(batches, 1)
+    assert same(fetch(batches, (0, 1)), batches[1])
+    assert same(fetch(data.eval_batches(), 1), data.eval_batches()[1])
 
 
 def test_the_sampler_names_the_steps_of_each_pass(x2):

@@ -29,19 +29,19 @@ def test_an_epoch_shows_each_example_once(x2, seed, batch_size, epochs):
 
 @given(size=st.integers(1, 5000), seed=SEEDS)
 def test_the_order_is_a_permutation_at_any_size(size, seed):
-    _, examples = examples_at(np.arange(3 * size, 4 * size), seed, [size], [size])
+    _, examples = examples_at(np.arange(3 * size, 4 * size), seed, [size])
     assert sorted(examples) == list(range(size))
 
 
 def test_all_orders_of_a_tiny_dataset_are_equally_likely():
-    _, examples = examples_at(np.arange(4 * 24_000), 0, [4], [4])
+    _, examples = examples_at(np.arange(4 * 24_000), 0, [4])
     counts = Counter(map(tuple, examples.reshape(-1, 4)))
     assert len(counts) == 24
     assert max(abs(count - 1000) for count in counts.values()) < 130
 
 
 def test_the_shuffle_is_global():
-    _, examples = examples_at(np.arange(10_000), 0, [1_000_000], [1_000_000])
+    _, examples = examples_at(np.arange(10_000), 0, [1_000_000])
     assert np.histogram(examples, 10, (0, 1_000_000))[0].min() > 880
     assert abs(np.corrcoef(examples[:-1], examples[1:])[0, 1]) < 0.04
 
@@ -83,6 +83,21 @@ def test_each_iteration_is_a_new_pass(x2, seed, shuffle):
 def test_only_the_first_pass_of_a_finite_dataset_starts_late(x2):
     batches = cropfeed.open(x2).batches(crop=8, batch_size=2, epochs=1, start_step=3, outputs="key")
     assert [len(keys_of(batches)) for _ in range(2)] == [1, 7]
+
+
+@pytest.mark.parametrize("start_pass", [0, 2])
+def test_an_endless_dataset_that_resumes_in_a_given_pass_goes_on_like_an_unbroken_one(x2, start_pass):
+    data, options = cropfeed.open(x2), {"crop": 8, "batch_size": 2, "start_pass": start_pass}
+    unbroken, resumed = data.batches(**options), data.batches(**options, start_step=3)
+    assert same(list(islice(resumed, 2)), list(islice(unbroken, 3, 5)))
+    assert same(list(islice(resumed, 5)), list(islice(unbroken, 5)))
+
+
+def test_a_peek_does_not_send_one_long_pass_back_to_its_start(x2):
+    data, options = cropfeed.open(x2), {"crop": 8, "batch_size": 2}
+    unbroken, resumed = data.batches(**options), data.batches(**options, start_step=3)
+    next(iter(unbroken)), next(iter(resumed))
+    assert same(list(islice(resumed, 2)), list(islice(unbroken, 3, 5)))
 
 
 def test_a_remainder_is_served_unless_dropped(x2):

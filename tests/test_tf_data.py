@@ -1,5 +1,6 @@
 from itertools import islice
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -53,6 +54,30 @@ def test_shapes_and_lengths_are_static_where_known(x2):
     assert (shapes(finite), len(finite)) == ([[None, 4, 4, 3], [None, 8, 8, 3]], 3)
     whole = cropfeed.eval_dataset(x2)
     assert (shapes(whole), len(whole)) == ([[1, None, None, 3]] * 2, 7)
+
+
+@pytest.mark.parametrize(
+    "derive", [lambda dataset: dataset, lambda dataset: dataset.map(lambda *pair: pair).prefetch(2)]
+)
+def test_keras_has_whole_epochs_after_a_resumed_one(x2, derive):
+    model = keras.Sequential([keras.Input((4, 4, 3)), keras.layers.Conv2DTranspose(3, 2, 2)])
+    model.compile("sgd", "mse")
+    done = [0]
+    count = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: done.append(int(model.optimizer.iterations)))
+    dataset = cropfeed.train_dataset(x2, crop=8, batch_size=1, epochs=1, start_pass=1, start_step=5)
+    model.fit(derive(dataset), epochs=4, callbacks=[count], shuffle=False, verbose=0)
+    assert np.diff(done).tolist() == [2, 7, 7, 7]
+
+
+@pytest.mark.parametrize("start_step", [1, 3])
+def test_a_resumed_finite_dataset_has_a_short_first_pass_and_the_length_of_a_whole_one(x2, start_step):
+    options = {"crop": 8, "batch_size": 3, "epochs": 1, "start_step": start_step}
+    dataset, batches = cropfeed.train_dataset(x2, **options), cropfeed.open(x2).batches(**options)
+    assert len(dataset) == len(batches) == 3
+    for steps in (3 - start_step, 3, 3):
+        served = list(dataset)
+        assert len(served) == steps
+        assert same(served, list(batches))
 
 
 def test_auto_sharding_is_off_when_the_user_shards(x2):

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from cropfeed.errors import Error
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -14,21 +16,36 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def check_not_forked(process: int) -> None:
+    """A fork copies no threads, so a child would wait for ever for those that `process` started."""
+    if os.getpid() != process:
+        raise Error(
+            "This iterator was started before the process forked, and its threads stayed in the parent. "
+            'Start a new iterator in the child, or start the child with the method "spawn".'
+        )
+
+
 def map_in_order(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int | None = None
 ) -> Iterator[Result]:
     """Like `map`, with at most `ahead` results made before they are asked for, so that memory stays flat."""
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(threads, "cropfeed")
+    # The generator may be closed while the interpreter is ending, when `os` is already gone.
+    process, current_process = os.getpid(), os.getpid
     try:
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) > (ahead or 2 * threads):
                 yield pending.popleft().result()
+                check_not_forked(process)
         while pending:
             yield pending.popleft().result()
+            check_not_forked(process)
     finally:
-        # Not `cancel_futures`, which fails if this runs while the interpreter is ending.
-        for future in pending:
-            future.cancel()
-        pool.shutdown(wait=False)
+        # In a forked child the futures' locks may be held for good.
+        if current_process() == process:
+            # Not `cancel_futures`, which fails if this runs while the interpreter is ending.
+            for future in pending:
+                future.cancel()
+            pool.shutdown(wait=False)

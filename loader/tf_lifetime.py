@@ -1,0 +1,76 @@
+"""Ties a batch filler to the tf.data objects that use it: it is freed with them, and is not shared with a fork."""
+
+import gc
+import os
+import pickle
+import weakref
+from collections.abc import Iterator
+from functools import cache, partial
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+
+from cropfeed.loader.filler import BatchFiller
+from cropfeed.records.buffers import BufferPool
+from cropfeed.transforms.threads import check_not_forked
+
+_started: weakref.WeakSet[BatchFiller] = weakref.WeakSet()
+"""The fillers that have begun a pass."""
+
+
+class WeakFiller:
+    """What a function given to `tf.numpy_function` may hold, since TensorFlow keeps those until the process ends.
+
+    The filler, with its buffers and files, belongs to the Python dataset and to the passes in progress. A graph can
+    outlive both, as in a concrete function, and then the files are opened again.
+    """
+
+    def __init__(self, filler: BatchFiller) -> None:
+        self._reference = weakref.ref(filler)
+        self._catalog, self._options = _shared(pickle.dumps(filler.catalog)), filler.options
+
+    def get(self) -> BatchFiller:
+        if (filler := self._reference()) is None:
+            filler = BatchFiller(pickle.loads(self._catalog), self._options)
+            self._reference = weakref.ref(filler)
+        return filler
+
+
+@cache
+def _shared(content: bytes) -> bytes:
+    """One object for all equal contents, so that opening a dataset every epoch keeps only one copy of its manifest."""
+    return content
+
+
+def tie_to_dataset(filler: BatchFiller, dataset: tf.data.Dataset) -> None:
+    """Datasets that are derived from this one, and their iterators, refer to it and so keep the filler too."""
+    dataset._cropfeed_filler = filler
+
+
+def tie_to_pass(filler: BatchFiller, values: list[int]) -> np.ndarray:
+    """Returns `values` in an array that TensorFlow adopts without a copy. The filler lives as long as that tensor."""
+    array, _ = BufferPool().take((len(values),), np.dtype(np.int64))
+    array[:] = values
+    weakref.finalize(array.base, lambda _: None, filler)
+    _started.add(filler)
+    return array
+
+
+def _fillers_of(dataset: tf.data.Dataset) -> Iterator[BatchFiller]:
+    if hasattr(dataset, "_cropfeed_filler"):
+        yield dataset._cropfeed_filler
+    for source in dataset._inputs():
+        yield from _fillers_of(source)
+
+
+def _refuse_inherited_iterators() -> None:
+    """In a forked child, makes the parent's iterators raise. They would wait inside TensorFlow, out of our reach."""
+    # Every instance refers to its class.
+    for iterator in gc.get_referrers(OwnedIterator) if _started else ():
+        dataset = getattr(iterator, "_dataset", None) if isinstance(iterator, OwnedIterator) else None
+        if dataset is not None and any(filler in _started for filler in _fillers_of(dataset)):
+            iterator._next_internal = partial(check_not_forked, os.getppid())
+
+
+os.register_at_fork(after_in_child=_refuse_inherited_iterators)
