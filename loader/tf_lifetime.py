@@ -1,5 +1,6 @@
 """Ties a batch filler to the tf.data objects that use it: it is freed with them, and is not shared with a fork."""
 
+import ctypes
 import gc
 import os
 import pickle
@@ -71,6 +72,8 @@ def _refuse_inherited_iterators() -> None:
         dataset = getattr(iterator, "_dataset", None) if isinstance(iterator, OwnedIterator) else None
         if dataset is not None and any(filler in _started for filler in _fillers_of(dataset)):
             iterator._next_internal = partial(check_not_forked, os.getppid())
+            # Freeing it would wait for the missing threads too, even at exit, so it is never freed.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(iterator))
 
 
 os.register_at_fork(after_in_child=_refuse_inherited_iterators)

@@ -142,8 +142,9 @@ def in_a_child(work):
 
 for iterator in iterators:
     in_a_child(lambda: sum(1 for _ in islice(iterator, 100)))
+del iterator
 in_a_child(lambda: np.array_equal(next(iter(batches)), batches[1, 0]))
-in_a_child(lambda: np.array_equal(next(iter(dataset)), batches[2, 0]))
+in_a_child(lambda: iterators.clear() or np.array_equal(next(iter(dataset)), batches[2, 0]))
 print([np.array_equal(next(one), batches[number, 1]) for one, number in zip(iterators, (0, 0, 1))])
 """
 
