@@ -12,7 +12,11 @@ SERVERS := build/clusters
 FLINK_HOME := $(SERVERS)/flink-$(FLINK_VERSION)/pyflink
 WEED := $(SERVERS)/seaweedfs/bin/weed
 
-.PHONY: install demo test test-clusters lint
+NEWEST_PYTHON := 3.13
+NEWEST_VENV ?= build/newest
+NEWEST_CONDA := build/python-$(NEWEST_PYTHON)
+
+.PHONY: install demo test test-newest test-clusters lint
 
 install: $(LINKED)
 
@@ -31,6 +35,19 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2
+
+# The newest Python that cropfeed supports, with the newest release of each dependency and not those of constraints.txt.
+# uv installs them, because pip searches for minutes and finds no solution.
+test-newest: $(NEWEST_VENV)/bin/pip
+	$(NEWEST_VENV)/bin/pip install --quiet uv
+	$(NEWEST_VENV)/bin/uv pip install --quiet --python $(NEWEST_VENV) --upgrade --reinstall-package cropfeed '.[dev]'
+	$(NEWEST_VENV)/bin/pytest --numprocesses 2
+
+# PYENV_VERSION lets pyenv's shim find that Python, if pyenv has it.
+$(NEWEST_VENV)/bin/pip:
+	PYENV_VERSION=$(NEWEST_PYTHON) python$(NEWEST_PYTHON) -m venv $(NEWEST_VENV) || { \
+		micromamba create --quiet --yes --prefix "$$PWD/$(NEWEST_CONDA)" --channel conda-forge python=$(NEWEST_PYTHON) && \
+		$(NEWEST_CONDA)/bin/python -m venv $(NEWEST_VENV); }
 
 # The tests start their servers on loopback, and stop them. FLINK_JOB_SERVER_JAR: see docs/flink.md.
 test-clusters: install $(FLINK_HOME) $(WEED)

@@ -3,8 +3,8 @@
 from cropfeed.errors import Error
 from cropfeed.pipelines import tfds_source
 from cropfeed.pipelines.file_source import EveryImage, TabledPairs, TemplatedImages, is_image
-from cropfeed.pipelines.frame_source import NumberedFrames, TemplatedFrames
-from cropfeed.pipelines.listing import Tree, is_hidden
+from cropfeed.pipelines.frame_source import NumberedFrames, TemplatedFrames, is_frame, template_for
+from cropfeed.pipelines.listing import Tree, is_hidden, suffix_of
 from cropfeed.pipelines.mailbox import Letter
 from cropfeed.pipelines.options import BuildOptions
 from cropfeed.pipelines.recipes import Recipe
@@ -12,6 +12,8 @@ from cropfeed.pipelines.record_source import RawRecords, is_record_file
 from cropfeed.pipelines.source import Source
 from cropfeed.pipelines.video_source import VideoFiles, is_video
 from cropfeed.records.storage import Storage
+from cropfeed.transforms.decode import IMAGE_SUFFIXES
+from cropfeed.transforms.video_file import VIDEO_SUFFIXES
 
 Pairs = list[list[str]]
 
@@ -33,9 +35,11 @@ def choose_source(
 def _video_source(tree: Tree, options: BuildOptions) -> Source:
     if options.warp and len(options.input) > 1:
         raise Error("--warp stacks a frame's neighbours as its input, so it takes one --input at most.")
-    names_frames = "{t:d}" in (options.target or "") and not is_video(options.target or "")
-    if not names_frames and any(is_video(file.path) for file in tree.all_files()):
+    if _means_video_files(tree, options.target):
         return VideoFiles(tree, options)
+    if options.colour_matrix or options.colour_range:
+        flag = "--colour-matrix" if options.colour_matrix else "--colour-range"
+        raise Error(f"{flag} is for video files, and this build reads frames from {tree.address}. Drop it.")
     if not _holds_images(tree):
         raise Error(f"SOURCE {tree.address} holds TFRecords. The recipe video takes frames or video files.")
     if options.input and not options.target:
@@ -43,6 +47,29 @@ def _video_source(tree: Tree, options: BuildOptions) -> Source:
             "--input needs --target too, as in --input 'low/{clip}/{t:d}.png' --target 'high/{clip}/{t:d}.png'."
         )
     return TemplatedFrames(tree, options, options.target) if options.target else NumberedFrames(tree, options)
+
+
+def _means_video_files(tree: Tree, target: str | None) -> bool:
+    """Otherwise the build reads frames. Where SOURCE has both, only `--target` can say which."""
+    if (
+        target
+        and suffix_of(target) not in VIDEO_SUFFIXES
+        and ("{t:d}" in target or suffix_of(target) in IMAGE_SUFFIXES)
+    ):
+        return False
+    video = frame = None
+    for file in tree.all_files():
+        video = video or (file.path if is_video(file.path) else None)
+        frame = frame or (file.path if is_frame(file.path) else None)
+        if video and target:
+            break
+        if video and frame:
+            raise Error(
+                f"SOURCE {tree.address} has video files, such as {video}, and also frames, such as {frame}.",
+                f"For the frames, give a template such as --target '{template_for(frame)}'.",
+                f"For the video files, give one such as --target '{{name:path}}.{suffix_of(video)}'.",
+            )
+    return bool(video)
 
 
 def _image_source(

@@ -16,6 +16,7 @@ from cropfeed.pipelines.record_source import position_key
 from cropfeed.pipelines.source import Found, Source
 from cropfeed.pipelines.steps import Pictures
 from cropfeed.pipelines.tally import Tally
+from cropfeed.records.local_storage import DANGLING
 from cropfeed.records.storage import File, Folder
 from cropfeed.transforms import video_file
 from cropfeed.transforms.decode import Decoded
@@ -36,17 +37,30 @@ class VideoFiles(Source):
     def members(self, task: File | Folder, tally: Tally) -> Iterator[tuple[str, Any]]:
         for file in self.tree.files(task):
             if not is_video(file.path):
-                tally.count("passed_over", "not videos")
+                tally.count("passed_over", "hidden" if is_hidden(file.path) else "not videos")
             elif not self._picking:
                 yield file.path, (file, split_of_path(file.path))
-            elif member := self._picking.member(file):
-                tally.count("template_hits", self.templates[0])
-                yield file.path, (file, member.split)
             else:
-                tally.note("unmatched", file.path)
+                yield from self._picked(file, self._picking, tally)
 
-    def join(self, members: list[tuple[File, str | None]]) -> Iterator[Found]:
-        ((file, split),) = members
+    def _picked(self, file: File, picking: Pairing, tally: Tally) -> Iterator[tuple[str, Any]]:
+        try:
+            member = picking.member(file)
+        except BadExample as error:
+            yield file.path, Bad(file.path, str(error))
+            return
+        if member:
+            tally.count("template_hits", self.templates[0])
+            yield file.path, (file, member.split)
+        else:
+            tally.note("unmatched", file.path)
+
+    def join(self, members: list[tuple[File, str | None] | Bad]) -> Iterator[Found]:
+        (member,) = members
+        if isinstance(member, Bad):
+            yield member, [member.key, member.key.rpartition(".")[0]]
+            return
+        file, split = member
         names: list[Any] = [file.path, file.path.rpartition(".")[0]]
         try:
             video = self.storage.retrying(file.path, partial(self._scan, file))
@@ -62,10 +76,12 @@ class VideoFiles(Source):
             yield Example(key, split, (file,), frame=frame), [key, *names]
 
     def _scan(self, file: File) -> video_file.VideoIndex:
+        if file.stamp == DANGLING:
+            raise BadExample("is a link that leads nowhere; mend or delete it")
         if not file.size:
             raise BadExample("is empty")
         with self.storage.open(file, whole=True) as opened:
-            return video_file.scan(opened)
+            return video_file.scan(opened, self._decoding)
 
     def images(self, example: Example, sketches: bool) -> list[Decoded]:
         if sketches:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from making import SHARED_DATA, command, needs_shared_data, noise, published_bytes, save, write_images
 from oracle import EVERYTHING, converted, cut, same
 from PIL import Image
+from videos import encoded, random_frame, samples_of
 
 import cropfeed
 
@@ -261,3 +262,85 @@ def test_a_truncated_video_is_a_named_bad_example(film, tmp_path):
     assert re.findall(r"^  (\S+):", str(caught.value), re.MULTILINE) == ["cut.mp4"]
     assert not published_bytes(tmp_path / "out")
     assert cropfeed.build("video", film.parent, tmp_path / "out", skip_bad=True).passed_over == {"not videos": 1}
+
+
+def keys_built(source, out, **options):
+    cropfeed.build("video", source, out, **options)
+    return cropfeed.open(out).keys
+
+
+@pytest.mark.parametrize("target", [None, "{clip}/{t:d}.png"])
+def test_every_counts_from_the_first_frame_of_each_clip(tmp_path, target):
+    numbers = {"a": (1, 6, 11), "b": (0, 5, 10), "c": range(3, 15)}
+    write_images(tmp_path / "in", [f"{clip}/{number}.png" for clip in numbers for number in numbers[clip]])
+    kept = [f"{clip}/{first + step}.png" for clip, first in (("a", 1), ("b", 0), ("c", 3)) for step in (0, 5, 10)]
+    assert keys_built(tmp_path / "in", tmp_path / "out", every=5, target=target) == kept
+    assert cropfeed.open(tmp_path / "out").steps_per_epoch(1, frames=3) == 3
+
+    (tmp_path / "in/a/1.png").write_bytes(b"damaged")
+    (tmp_path / "exclude.txt").write_text("c/3.png")
+    options = {"every": 5, "target": target, "skip_bad": True, "exclude": tmp_path / "exclude.txt"}
+    assert keys_built(tmp_path / "in", tmp_path / "fewer", **options) == kept[1:6] + kept[7:]
+
+
+def test_every_counts_from_the_first_pair_of_each_kind_of_input(tmp_path):
+    blurred, noisy = [f"blur/{number}.png" for number in (1, 4)], [f"noise/{number}.png" for number in (2, 5)]
+    write_images(tmp_path / "in/low", blurred + noisy)
+    write_images(tmp_path / "in/high", [f"{number}.png" for number in range(6)])
+    options = {"input": "low/{kind}/{t:d}.png", "target": "high/{t:d}.png", "every": 3, "skip_bad": True}
+    assert keys_built(tmp_path / "in", tmp_path / "out", **options) == [f"low/{key}" for key in blurred + noisy]
+
+
+def test_frames_beside_a_video_file_need_a_choice_and_the_advice_works(tmp_path):
+    frames = list(write_images(tmp_path / "in", [f"walk/im{number:02}.png" for number in range(30)]))
+    (tmp_path / "in/preview.mkv").write_bytes(encoded(random_frame()))
+    with pytest.raises(cropfeed.Error, match=r"such as preview.mkv, and also frames, such as walk/im") as caught:
+        cropfeed.build("video", tmp_path / "in", tmp_path / "out")
+    for_frames, for_videos = re.findall(r"--target '(.*)'", str(caught.value))
+    assert keys_built(tmp_path / "in", tmp_path / "frames", target=for_frames) == frames
+    assert keys_built(tmp_path / "in", tmp_path / "videos", target=for_videos) == ["preview.mkv#00000000"]
+
+
+def test_a_template_with_a_number_can_pick_video_files(tmp_path):
+    write_images(tmp_path / "in", ["1.png"])
+    (tmp_path / "in/1.mkv").write_bytes(encoded(random_frame()))
+    assert keys_built(tmp_path / "in", tmp_path / "out", target="./{t:d}.mkv") == ["1.mkv#00000000"]
+
+
+@pytest.mark.parametrize("target", [None, "{t:d}.*"])
+def test_a_file_of_several_frames_is_not_taken_for_one(tmp_path, target):
+    first, *others = (Image.fromarray(noise(name, (8, 12))) for name in "abc")
+    write_images(tmp_path / "in", ["0.png"])
+    names = ["1.gif", "2.webp", "3.png", "4.tif"]
+    for name in names:
+        first.save(tmp_path / "in" / name, save_all=True, append_images=others)
+    report = cropfeed.build("video", tmp_path / "in", tmp_path / "out", target=target, skip_bad=True)
+    assert [(key, reason.split(";")[0]) for key, reason in report.bad] == [(name, "holds 3 frames") for name in names]
+    assert cropfeed.open(tmp_path / "out").keys == ["0.png"]
+
+
+def test_the_colour_options_reach_video_files_and_are_refused_for_frames(tmp_path):
+    frame = random_frame()
+    for plane, level in zip(samples_of(frame), (54, 99, 255), strict=True):
+        plane[:] = level
+    (tmp_path / "a.mkv").write_bytes(encoded(frame, colorspace="ictcp", color_range="tv"))
+    cropfeed.build("video", tmp_path / "a.mkv", tmp_path / "out", colour_matrix="bt709", colour_range="full")
+    assert cropfeed.open(tmp_path / "out")[0]["target"][0, 0].tolist() == [254, 0, 0]
+    write_images(tmp_path / "frames", ["1.png"])
+    for option, value in (("colour_matrix", "bt709"), ("colour_range", "full")):
+        with pytest.raises(cropfeed.Error, match=f"--{option.replace('_', '-')} is for video files"):
+            cropfeed.build("video", tmp_path / "frames", tmp_path / "refused", **{option: value})
+
+
+def test_a_wrong_split_and_a_dangling_link_are_named_bad_examples(tmp_path):
+    for name in ("train/a.mkv", "not a split/b.mkv", "train/._a.mkv"):
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "in" / name).write_bytes(encoded(random_frame()))
+    (tmp_path / "in/train/c.mkv").symlink_to("gone.mkv")
+    report = cropfeed.build("video", tmp_path / "in", tmp_path / "out", target="{split}/{name}.mkv", skip_bad=True)
+    assert [(key, reason.split(";")[0]) for key, reason in report.bad] == [
+        ("not a split/b.mkv", "has {split} = 'not a split'"),
+        ("train/c.mkv", "is a link that leads nowhere"),
+    ]
+    assert report.passed_over == {"hidden": 1}
+    assert cropfeed.open(tmp_path / "out").keys == ["train/a.mkv#00000000"]

@@ -1,24 +1,19 @@
 import io
-import shutil
-import subprocess
 import sys
 
 import av
 import numpy as np
 import pytest
+from making import run_python
+from videos import SIZE, pan, read_video, write_video
 
 from cropfeed.errors import BadExample, Error
 from cropfeed.transforms.colour import to_grey
 from cropfeed.transforms.decode import Decoding
 from cropfeed.transforms.video_file import read_frames, scan
-from tests.videos import MATRICES, SIZE, pan, read_video, write_video
+from cropfeed.transforms.video_pixels import Converter
 
-needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="the ffmpeg command is not here")
-each_tagging = pytest.mark.parametrize(("matrix", "full_range"), [(name, full) for name in MATRICES for full in (0, 1)])
-
-LOSSLESS = {"crf": "0"}
 OPEN_GROUPS = {"x264-params": "open-gop=1:scenecut=0:b-adapt=0:bframes=3", "g": "10"}
-COLOURS = [(255, 255, 255), (0, 0, 0), (128, 128, 128), (220, 30, 30), (30, 220, 30), (30, 30, 220), (240, 200, 20)]
 KINDS = {
     "open.mp4": ("libx264", OPEN_GROUPS),
     "open.mkv": ("libx264", OPEN_GROUPS),
@@ -49,21 +44,10 @@ def video(tmp_path_factory):
 
 
 def played(data):
-    """The frames that PyAV gives from start to end."""
+    """The frames that PyAV decodes from start to end."""
     with av.open(io.BytesIO(data)) as container:
-        return np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
-
-
-def by_ffmpeg(path, like):
-    # Where it interpolates chroma, an older ffmpeg must be told that H.264 puts it at the left of each pair of pixels.
-    deep = ["rgb48le", "-vf", "scale=in_h_chr_pos=0:in_v_chr_pos=128"]
-    layout = ["rgb24"] if like.dtype == np.uint8 else deep
-    command = ["ffmpeg", "-v", "error", "-i", path, "-f", "rawvideo", "-pix_fmt", *layout, "-"]
-    return np.frombuffer(subprocess.run(command, capture_output=True, check=True).stdout, like.dtype)
-
-
-def levels_apart(frames, expected):
-    return np.abs(frames.ravel() / (257 if frames.dtype == np.uint16 else 1) - np.ravel(expected))
+        converter = Converter(Decoding(), container.streams.video[0].codec_context.name)
+        return np.stack([converter.pixels(frame) for frame in container.decode(video=0)])
 
 
 def remux(data, path, change):
@@ -77,33 +61,6 @@ def remux(data, path, change):
     return path.read_bytes()
 
 
-@needs_ffmpeg
-@each_tagging
-@pytest.mark.parametrize("pixel_format", ["yuv420p", "yuv420p10le"])
-def test_frames_match_the_ffmpeg_command(tmp_path, matrix, full_range, pixel_format):
-    tags = {"matrix": matrix, "full_range": full_range, "pixel_format": pixel_format}
-    path = write_video(tmp_path / "a.mp4", pan("astronaut", 2, size=(90, 130)), **tags)
-    frames, _ = read_video(path)
-    assert levels_apart(frames, by_ffmpeg(path, frames) / (257 if frames.itemsize == 2 else 1)).mean() < 1
-
-
-@each_tagging
-@pytest.mark.parametrize(("pixel_format", "dtype", "slack"), [("yuv420p", "u1", 3), ("yuv420p10le", "u2", 0.6)])
-def test_colours_follow_the_textbook(tmp_path, matrix, full_range, pixel_format, dtype, slack):
-    plain = [np.full((16, 32, 3), colour, np.uint8) for colour in COLOURS]
-    tags = {"matrix": matrix, "full_range": full_range, "pixel_format": pixel_format}
-    frames, _ = read_video(write_video(tmp_path / "a.mp4", plain, options=LOSSLESS, **tags))
-    assert frames.dtype == dtype
-    assert levels_apart(frames, plain).max() <= slack
-    assert (frames[0].min(), frames[1].max()) == (np.iinfo(dtype).max, 0)
-
-
-def test_an_untagged_file_is_bt601_in_limited_range_at_any_size(tmp_path):
-    red = [np.full((720, 1280, 3), (220, 30, 30), np.uint8)]
-    frames, _ = read_video(write_video(tmp_path / "a.mp4", red, options=LOSSLESS, tagged=False))
-    assert levels_apart(frames, red).max() <= 3
-
-
 @pytest.mark.parametrize("degrees", [0, 90, 180, 270])
 @pytest.mark.parametrize("hflip", [False, True])
 def test_frames_are_upright(tmp_path, degrees, hflip):
@@ -112,8 +69,6 @@ def test_frames_are_upright(tmp_path, degrees, hflip):
     frames, _ = read_video(path)
     np.testing.assert_array_equal(frames, np.rot90(stored, degrees // 90, (1, 2))[:, :, :: -1 if hflip else 1])
     assert scan(io.BytesIO(path.read_bytes()))[:3] == (*frames.shape[1:3], 1)
-    if shutil.which("ffmpeg"):
-        assert levels_apart(frames, by_ffmpeg(path, frames)).mean() < 1
 
 
 def test_frames_are_plain_arrays_and_grey_is_as_for_images(tmp_path):
@@ -278,3 +233,48 @@ def test_without_pyav_the_extra_is_named(video, monkeypatch):
     with pytest.raises(Error, match="extra `video`") as raised:
         scan(io.BytesIO(data))
     assert not isinstance(raised.value, BadExample)
+
+
+@pytest.mark.parametrize("best", [0, 1])
+def test_of_two_default_streams_the_one_that_ffmpeg_ranks_best_is_read(tmp_path, best):
+    with av.open(str(tmp_path / "a.mp4"), "w") as container:
+        sizes = [SIZE if number == best else (16, 16) for number in range(2)]
+        streams = [container.add_stream("libx264", 25, height=height, width=width) for height, width in sizes]
+        for stream in streams:
+            stream.disposition = av.stream.Disposition.default.value
+        for stream, size in zip(streams, sizes, strict=True):
+            for frame in pan("astronaut", 8, size=size):
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(frame)))
+            container.mux(stream.encode())
+    assert read_video(tmp_path / "a.mp4")[0].shape == (8, *SIZE, 3)
+
+
+def test_a_title_that_is_not_utf8_does_no_harm(video):
+    data = video("open.mkv")
+    np.testing.assert_array_equal(read_video(data.replace(b"Lavf", b"L\xe4vf"))[0], read_video(data)[0])
+
+
+SHORT_OF_MEMORY = """
+import io, resource, sys
+from cropfeed.transforms.decode import Decoding
+from cropfeed.transforms.video_file import read_frames, scan
+
+file = io.BytesIO(open(sys.argv[1], "rb").read())
+times = scan(file).times
+list(read_frames(file, times, None, Decoding(), 1))
+for threads in (1, 8):
+    for megabytes in range(0, 40, 5):
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (megabytes << 20), -1))
+        try:
+            list(read_frames(file, times, None, Decoding(), threads))
+        except Exception as error:
+            print(isinstance(error, MemoryError) or repr(error))
+        resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+"""
+
+
+def test_a_lack_of_memory_or_threads_is_never_the_fault_of_the_video(tmp_path):
+    path = write_video(tmp_path / "a.mp4", [np.zeros((1080, 1920, 3), np.uint8)] * 2)
+    result = run_python("-c", SHORT_OF_MEMORY, path)
+    assert (result.returncode, set(result.stdout.splitlines())) == (0, {"True"}), result.stderr

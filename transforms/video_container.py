@@ -3,11 +3,15 @@
 FFmpeg is made for playback: it takes a cut-off file for a short one, and steps over what it cannot parse.
 """
 
+import errno
 import importlib
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
+
+import numpy as np
+from packaging.version import Version
 
 from cropfeed.errors import BadExample, Error
 from cropfeed.transforms.file_header import Source, SourceFile, damaged, truncated
@@ -21,6 +25,11 @@ UNORDERED_FORMATS = frozenset({"avi", "asf"})
 # Playlists and scripts, which name other files and addresses, are kept out by not being listed.
 _FORMATS = TIMED_FORMATS | UNORDERED_FORMATS | {"mpeg", "ogg", "dv", "h264", "hevc", "m4v", "mpegvideo", "obu"}
 _OPTIONS = {"format_whitelist": ",".join(sorted(_FORMATS)), "protocol_whitelist": "none"}
+
+# FFmpeg gives these when it gets no memory or cannot start a thread.
+_MACHINE_ERRORS = (errno.ENOMEM, errno.EAGAIN)
+_SPARE_BYTES = 256 << 20
+_NO_VIDEO = "is no video that cropfeed can read, or its header is damaged; replace it"
 
 _EBML, _SEGMENT, _CLUSTER = 0x1A45DFA3, 0x18538067, 0x1F43B675
 _BOXES_WITH_FRAMES = (b"mdat", b"moov", b"moof")
@@ -36,7 +45,7 @@ def import_av() -> Any:
 
 
 class Video:
-    """The main video stream of an open file."""
+    """The video stream of an open file that FFmpeg ranks best."""
 
     def __init__(self, container: Any, source: Source) -> None:
         disposition = import_av().stream.Disposition
@@ -44,10 +53,15 @@ class Video:
         streams = [stream for stream in container.streams.video if not stream.disposition & stills]
         if not streams:
             raise BadExample("has no video stream; leave it out")
-        self.stream = max(streams, key=lambda stream: bool(stream.disposition & disposition.default))
+        best = container.streams.best("video")
+        self.stream = best if best in streams else streams[0]
         if self.stream.codec_context is None:
             raise BadExample("is in a codec that PyAV cannot decode; convert it to H.264 or FFV1")
         self.format = container.format.name.split(",")[0]
+        self.codec = self.stream.codec_context.codec.canonical_name
+        # VP8 and VP9 keep alpha beside the stream, where FFmpeg's own decoders do not look.
+        tags = {name.lower(): value for name, value in self.stream.metadata.items()}
+        self.has_side_alpha = self.codec in ("vp8", "vp9") and tags.get("alpha_mode") == "1"
         self._container, self._source = container, source
 
     def packets(self) -> Iterator[Any]:
@@ -62,7 +76,9 @@ class Video:
         """Goes to about `time`, and says whether the demuxer could."""
         try:
             self._container.seek(time, stream=self.stream)
-        except import_av().FFmpegError:
+        except import_av().FFmpegError as error:
+            if error.errno in _MACHINE_ERRORS:
+                raise
             return False
         return True
 
@@ -74,20 +90,33 @@ class Video:
 
 @contextmanager
 def open_video(file: BinaryIO) -> Iterator[Video]:
-    """Within this, FFmpeg's errors become `BadExample`, unless the file itself has failed."""
+    """Within this, FFmpeg's errors become `BadExample`, unless reading the file or the machine has failed."""
     av, source = import_av(), Source(file)
+    # Before PyAV 19, a title that is not UTF-8 raises unless this is given. From 19 on there is no such argument.
+    lenient = {"metadata_errors": "replace"} if Version(av.__version__).major < 19 else {}
+    with _blaming(source, lambda _: BadExample(_NO_VIDEO)):
+        container = av.open(_QuietFile(source), container_options=_OPTIONS, **lenient)
+    with container, _blaming(source, damaged):
+        yield Video(container, source)
+
+
+def check_memory() -> None:
+    """Raises `MemoryError` if memory is short. A decoder that gets none may report damage, or drop a frame."""
+    np.empty(_SPARE_BYTES, np.uint8)
+
+
+@contextmanager
+def _blaming(source: Source, verdict: Callable[[str], BadExample]) -> Iterator[None]:
+    """Raises what is really at fault: the storage, the machine or, only if neither is, the file's bytes."""
     try:
-        try:
-            container = av.open(_QuietFile(source), container_options=_OPTIONS, metadata_errors="replace")
-        except (av.FFmpegError, EOFError) as error:
-            if isinstance(error, MemoryError):
-                raise
-            raise BadExample("is no video that cropfeed can read, or its header is damaged; replace it") from None
-        with container:
-            yield Video(container, source)
-    except (av.FFmpegError, BadExample) as error:
-        reason = error if isinstance(error, BadExample | MemoryError) else damaged(error.strerror)
-        raise source.failure or reason from None
+        yield
+    except (import_av().FFmpegError, BadExample) as error:
+        if source.failure:
+            raise source.failure from None
+        if getattr(error, "errno", None) in _MACHINE_ERRORS:
+            raise MemoryError("FFmpeg got no memory, or could not start a thread") from error
+        check_memory()
+        raise error if isinstance(error, BadExample) else verdict(error.strerror) from None
     if source.failure:
         raise source.failure
 

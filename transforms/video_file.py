@@ -9,8 +9,8 @@ from cropfeed.transforms.decode import Decoding
 from cropfeed.transforms.file_header import check_size, damaged
 from cropfeed.transforms.image import Image
 from cropfeed.transforms.scene_cuts import Summary, is_cut
-from cropfeed.transforms.video_container import check_whole, open_video
-from cropfeed.transforms.video_pixels import Converter, header_of
+from cropfeed.transforms.video_container import check_memory, check_whole, open_video
+from cropfeed.transforms.video_pixels import Converter, check_convertible, header_of
 from cropfeed.transforms.video_timeline import decode_from, list_times, missing_frame
 
 _CONTAINER_SUFFIXES = "3g2 3gp asf avi dv f4v flv ivf m2t m2ts m4v mkv mov mp4 mpeg mpg mts mxf nut ogv ts vob webm wmv"
@@ -18,6 +18,8 @@ _STREAM_SUFFIXES = "264 265 h264 h265 hevc m2v y4m"
 
 VIDEO_SUFFIXES = frozenset(f"{_CONTAINER_SUFFIXES} {_STREAM_SUFFIXES}".split())
 """What marks a file as a video, in lower case. The format itself is known by content."""
+
+_DEFAULT_DECODING = Decoding()
 
 
 class VideoIndex(NamedTuple):
@@ -36,7 +38,7 @@ class VideoIndex(NamedTuple):
     keyframes: list[int]
 
 
-def scan(file: BinaryIO) -> VideoIndex:
+def scan(file: BinaryIO, decoding: Decoding = _DEFAULT_DECODING) -> VideoIndex:
     """Reads through a seekable file, and decodes only its first frame. The file is left at any position.
 
     Raises:
@@ -46,9 +48,13 @@ def scan(file: BinaryIO) -> VideoIndex:
     check_whole(file)
     with open_video(file) as video:
         video.check_index()
+        if video.has_side_alpha and decoding.alpha != "drop":
+            raise BadExample("has WebM's alpha channel, which cropfeed cannot read; give --alpha drop to ignore it")
         times, keyframes = list_times(video)
     with closing(_frames_between(file, times[0], times[0], threads=1)) as frames:
-        header = header_of(next(frames)[1])
+        _, frame = next(frames)
+        header = header_of(frame)
+        check_convertible(frame, decoding)
     check_size(header.height, header.width)
     return VideoIndex(*header, times, keyframes)
 
@@ -70,7 +76,8 @@ def read_frames(
     """
     if not times:
         return
-    converter = Converter(decoding)
+    with open_video(file) as video:
+        converter = Converter(decoding, video.codec)
     wanted = iter(times if next_time is None else [*times, next_time])
     upcoming = next(wanted)
     summary: Summary | None = None
@@ -80,6 +87,7 @@ def read_frames(
             previous, summary = summary, converter.summary(frame)
             cut = cut or (previous is not None and is_cut(previous, summary))
             if time > upcoming:
+                check_memory()
                 raise missing_frame()
             if time == upcoming:
                 if held is not None:
@@ -94,10 +102,9 @@ def _frames_between(file: BinaryIO, first: int, last: int, threads: int) -> Gene
     header, latest = None, None
     with closing(decode_from(file, first, threads)) as frames:
         for time, frame in frames:
-            if frame.is_corrupt:
-                raise damaged("a frame does not decode")
-            if time is None or (latest is not None and time <= latest) or time > last:
-                break
+            if frame.is_corrupt or time is None or (latest is not None and time <= latest) or time > last:
+                check_memory()
+                raise damaged("a frame does not decode") if frame.is_corrupt else missing_frame()
             latest = time
             if time < first:
                 continue
@@ -107,4 +114,5 @@ def _frames_between(file: BinaryIO, first: int, last: int, threads: int) -> Gene
             yield time, frame
             if time == last:
                 return
+    check_memory()
     raise missing_frame()

@@ -87,7 +87,9 @@ def _decode(video: Video, packets: Iterable[Any], threads: int) -> Iterator[Any]
     # Slice threads would switch off the concealment by which H.264 reports damage.
     decoder.thread_type, decoder.thread_count = "FRAME", threads
     # Other decoders must be told to fail. H.264 would then also fail at the start of a sound open group of pictures.
-    decoder.options = {"err_detect": "crccheck" if decoder.name == "h264" else "crccheck+explode"}
+    detection = "crccheck" if decoder.name == "h264" else "crccheck+explode"
+    # The older codecs leave the inverse DCT's rounding open, and FFmpeg would pick one by processor.
+    decoder.options = {"err_detect": detection, "flags": "+bitexact", "idct": "simple"}
     for packet in chain(packets, [None]):
         yield from decoder.decode(packet)
 
