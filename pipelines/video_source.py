@@ -20,6 +20,7 @@ from cropfeed.records.local_storage import DANGLING
 from cropfeed.records.storage import File, Folder
 from cropfeed.transforms import video_file
 from cropfeed.transforms.decode import Decoded
+from cropfeed.transforms.image import Image
 
 
 def is_video(path: str) -> bool:
@@ -99,14 +100,17 @@ class VideoFiles(Source):
                 )
                 for done, example in enumerate(waiting):
                     try:
-                        image, ends_scene = next(frames)
+                        pixels, ends_scene = next(frames)
                     except BadExample as error:
                         reason = (
                             f"{error}; frames {_frame_of(example).number} to {_frame_of(waiting[-1]).number} are lost"
                         )
                         yield from ((lost._replace(key=example.key), partial(_fail, reason)) for lost in waiting[done:])
                         break
-                    yield example, partial(replace, self._as_pictures(example, [Decoded(image)]), ends_scene=ends_scene)
+                    yield example, partial(self._converted, example, pixels, ends_scene)
+
+    def _converted(self, example: Example, pixels: Callable[[], Image], ends_scene: bool) -> Pictures:
+        return replace(self._as_pictures(example, [Decoded(pixels())]), ends_scene=ends_scene)
 
 
 def _frame_of(example: Example) -> Frame:

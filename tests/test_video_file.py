@@ -47,7 +47,7 @@ def played(data):
     """The frames that PyAV decodes from start to end."""
     with av.open(io.BytesIO(data)) as container:
         converter = Converter(Decoding(), container.streams.video[0].codec_context.name)
-        return np.stack([converter.pixels(frame) for frame in container.decode(video=0)])
+        return np.stack([converter.pixels(frame)() for frame in container.decode(video=0)])
 
 
 def remux(data, path, change):
@@ -75,6 +75,7 @@ def test_frames_are_plain_arrays_and_grey_is_as_for_images(tmp_path):
     file = io.BytesIO(write_video(tmp_path / "a.mp4", pan("coffee", 1, size=(34, 50))).read_bytes())
     times = scan(file).times
     [(rgb, _)], [(grey, _)] = (read_frames(file, times, None, Decoding(grey=grey), 1) for grey in (False, True))
+    rgb, grey = rgb(), grey()
     assert rgb.flags.carray and grey.flags.carray
     np.testing.assert_array_equal(grey, to_grey(rgb))
 

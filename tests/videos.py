@@ -162,4 +162,4 @@ def read_video(source, divided_at=(), every=1, threads=1, **decoding):
     for start, stop in pairwise(bounds):
         next_time = times[stop] if stop < len(times) else None
         results += read_frames(file, times[start:stop], next_time, Decoding(**decoding), threads)
-    return np.stack([frame for frame, _ in results]), [position for position, (_, cut) in enumerate(results) if cut]
+    return np.stack([pixels() for pixels, _ in results]), [position for position, (_, cut) in enumerate(results) if cut]

@@ -1,6 +1,6 @@
 """Lists the frames of a video file, and reads any run of them with the scene cuts in between."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from typing import Any, BinaryIO, NamedTuple
 
@@ -61,11 +61,11 @@ def scan(file: BinaryIO, decoding: Decoding = _DEFAULT_DECODING) -> VideoIndex:
 
 def read_frames(
     file: BinaryIO, times: list[int], next_time: int | None, decoding: Decoding, threads: int
-) -> Iterator[tuple[Image, bool]]:
+) -> Iterator[tuple[Callable[[], Image], bool]]:
     """Yields the frames at `times`, each with whether a scene cut lies between it and the next that is wanted.
 
-    Frames are as `decode` gives images. Neither they nor the cuts depend on `threads`, or on how the times of a file
-    are divided among calls.
+    A frame is a call that any thread may make to get an image as `decode` gives it. Neither the frames nor the cuts
+    depend on `threads`, or on how the times of a file are divided among calls.
 
     Args:
         times: Rising times from `scan`. Frames that they skip are still searched for cuts.

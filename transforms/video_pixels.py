@@ -4,6 +4,8 @@ FFmpeg only repacks samples here. Its own colour conversion is a level too dark,
 """
 
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -55,7 +57,7 @@ def check_convertible(frame: Any, decoding: Decoding) -> None:
 
 
 class Converter:
-    """Converts the frames of one video on one thread, and keeps FFmpeg's tables between them."""
+    """Prepares the frames of one video on one thread, and keeps FFmpeg's tables between them."""
 
     def __init__(self, decoding: Decoding, codec: str) -> None:
         self._decoding, self._codec = decoding, codec
@@ -63,17 +65,19 @@ class Converter:
             import_av().video.reformatter.VideoReformatter() for _ in range(3)
         )
 
-    def pixels(self, frame: Any) -> Image:
-        return as_stored(self._colours(frame), self._decoding, _orientation(frame))
+    def pixels(self, frame: Any) -> Callable[[], Image]:
+        """Gives a call that any thread may make, so that the thread which decodes is not held up by the arithmetic."""
+        colours, orientation = self._colours(frame), _orientation(frame)
+        return lambda: as_stored(colours(), self._decoding, orientation)
 
     def summary(self, frame: Any) -> Summary:
         """Reads luma where it lies in a plane of its own, so that a frame which is skipped is never converted."""
         if not (frame.format.name.startswith("yuv") and _PLANAR_FORMATS.fullmatch(frame.format.name)):
-            return summarise(self._colours(frame)[..., :3])
+            return summarise(self._colours(frame)()[..., :3])
         return summarise(_planes(frame)[0][:, : frame.width], white=2 ** _bits(frame) - 1)
 
-    def _colours(self, frame: Any) -> Image:
-        """Gives RGB, perhaps with alpha."""
+    def _colours(self, frame: Any) -> Callable[[], Image]:
+        """The call gives RGB, perhaps with alpha."""
         # Numba is slow to import, and a process that only scans files does not need it.
         from cropfeed.transforms import video_colour
 
@@ -83,18 +87,21 @@ class Converter:
         if layout.has_palette or layout.is_bit_stream or (layout.is_rgb and bits == 8):
             packed = _reformatted(self._repacker, frame, format="rgba" if has_alpha else "rgb24")
             # A frame that was RGB already comes back itself, and the decoder may still refer to it.
-            return np.array(packed.to_ndarray(), order="C", copy=True if packed is frame else None)
+            return lambda: np.array(packed.to_ndarray(), order="C", copy=True if packed is frame else None)
         is_planar = _PLANAR_FORMATS.fullmatch(layout.name)
         planes = _planes(frame if is_planar else _reformatted(self._repacker, frame, format=_planar(frame, has_alpha)))
         alpha = planes.pop() if has_alpha else None
         is_full = _is_full_range(frame, self._decoding)
-        colours = video_colour.to_rgb(
+        to_rgb = partial(
+            video_colour.to_rgb,
             planes if len(planes) == 3 else planes * 3,
             frame.width,
             video_colour.Coding(_matrix(frame, self._decoding), is_full, bits),
             video_colour.ChromaGrid(_steps(frame), self._siting(frame), frame.interlaced_frame),
         )
-        return colours if alpha is None else np.dstack([colours, stretch(alpha[:, : frame.width, None], 2**bits - 1)])
+        if alpha is None:
+            return to_rgb
+        return lambda: np.dstack([to_rgb(), stretch(alpha[:, : frame.width, None], 2**bits - 1)])
 
     def _siting(self, frame: Any) -> tuple[float, float]:
         """Says where a chroma sample lies among the rows and the columns that share it: 0 at the first, 1 at the last.
