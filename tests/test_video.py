@@ -44,7 +44,10 @@ def test_an_epoch_shows_every_window_once_and_no_other(clips, frames):
         for first in numbers
         if all(first + step in numbers for step in range(frames))
     ]
-    data, options = cropfeed.open(clips), {"crop": 4, "batch_size": 5, "epochs": 1, "dtype": "uint8", "frames": frames}
+    data, options = (
+        cropfeed.open(clips),
+        {"crop": 4, "batch_size": 5, "epochs": 1, "dtype": "uint8", "frames": frames, "small": "skip"},
+    )
     assert sorted(windows_served(data.batches(**options, stack="time", outputs="target"))) == wanted
     assert data.steps_per_epoch(1, frames=frames) == len(wanted)
     stacked, middle = (np.concatenate(parts) for parts in zip(*data.batches(**options), strict=True))
@@ -61,7 +64,7 @@ def test_evaluation_shows_every_frame_with_windows_mirrored_at_the_ends(clips):
     assert served == [np.pad(one, 2, "reflect")[n : n + 5].tolist() for one in stretches for n in range(len(one))]
     assert [key[0] for key in data.eval_batches(outputs="key")] == data.keys
     assert data.keys[9:11] == ["a/im9.png", "a/im10.png"]
-    assert len(data.eval_batches(**options, ends="drop")) == 8 + 4 + 4
+    assert len(data.eval_batches(**options, ends="drop", small="skip")) == 8 + 4 + 4
 
 
 def test_inspect_shows_clips_gaps_and_windows(clips, capsys):
