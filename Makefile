@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PACKAGES := api cli loader pipelines records runners transforms
+PACKAGES := $(filter-out benchmarks/,$(dir $(wildcard */__init__.py)))
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --config-settings editable_mode=strict
 
 # The development install is a tree of links, one for each file, so it is renewed when files come or go.

@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from cropfeed.errors import BadExample, BadExamples, DamagedDataset, Error
+from cropfeed.results import AuditResult, BuildReport, Finding, Statistics
 
 if TYPE_CHECKING:
     from cropfeed.loader.dataset import Dataset, open
@@ -17,22 +18,41 @@ if TYPE_CHECKING:
     from cropfeed.loader.tf_data import eval_dataset, train_dataset
     from cropfeed.pipelines.audit import audit
     from cropfeed.pipelines.build import build
-    from cropfeed.pipelines.report import BuildReport
     from cropfeed.pipelines.stats import stats
     from cropfeed.records.output import clean
-    from cropfeed.records.verification import verify
-    from cropfeed.transforms.blur import Blur
-    from cropfeed.transforms.chain import OneOf
-    from cropfeed.transforms.degradation import Clip
-    from cropfeed.transforms.image_file import read_image, write_image
-    from cropfeed.transforms.jpeg_step import Jpeg
-    from cropfeed.transforms.noise import GaussianNoise, PoissonNoise
-    from cropfeed.transforms.presets import RealESRGAN
-    from cropfeed.transforms.resizing import Resize, Subsample
+    from cropfeed.records.verify import verify
+    from cropfeed.transforms.codecs.files import read_image, write_image
+    from cropfeed.transforms.degrade.base import Clip, Degradation
+    from cropfeed.transforms.degrade.blur import Blur
+    from cropfeed.transforms.degrade.chain import OneOf
+    from cropfeed.transforms.degrade.jpeg import Jpeg
+    from cropfeed.transforms.degrade.noise import GaussianNoise, PoissonNoise
+    from cropfeed.transforms.degrade.presets import RealESRGAN
+    from cropfeed.transforms.degrade.resize import Resize, Subsample
 
 __version__ = "0.1.0"
 
+_MODULES = {
+    "loader.dataset": ("Dataset", "open"),
+    "loader.on_device": ("to_float",),
+    "loader.tf_data": ("eval_dataset", "train_dataset"),
+    "pipelines.audit": ("audit",),
+    "pipelines.build": ("build",),
+    "pipelines.stats": ("stats",),
+    "records.output": ("clean",),
+    "records.verify": ("verify",),
+    "transforms.codecs.files": ("read_image", "write_image"),
+    "transforms.degrade.base": ("Clip", "Degradation"),
+    "transforms.degrade.blur": ("Blur",),
+    "transforms.degrade.chain": ("OneOf",),
+    "transforms.degrade.jpeg": ("Jpeg",),
+    "transforms.degrade.noise": ("GaussianNoise", "PoissonNoise"),
+    "transforms.degrade.presets": ("RealESRGAN",),
+    "transforms.degrade.resize": ("Resize", "Subsample"),
+}
+
 __all__ = [
+    "AuditResult",
     "BadExample",
     "BadExamples",
     "Blur",
@@ -40,13 +60,16 @@ __all__ = [
     "Clip",
     "DamagedDataset",
     "Dataset",
+    "Degradation",
     "Error",
+    "Finding",
     "GaussianNoise",
     "Jpeg",
     "OneOf",
     "PoissonNoise",
     "RealESRGAN",
     "Resize",
+    "Statistics",
     "Subsample",
     "audit",
     "build",
@@ -61,32 +84,14 @@ __all__ = [
     "write_image",
 ]
 
-_NAMES_BY_MODULE = {
-    "loader.dataset": ("Dataset", "open"),
-    "loader.on_device": ("to_float",),
-    "loader.tf_data": ("eval_dataset", "train_dataset"),
-    "pipelines.audit": ("audit",),
-    "pipelines.stats": ("stats",),
-    "pipelines.build": ("build",),
-    "pipelines.report": ("BuildReport",),
-    "records.output": ("clean",),
-    "records.verification": ("verify",),
-    "transforms.blur": ("Blur",),
-    "transforms.chain": ("OneOf",),
-    "transforms.degradation": ("Clip",),
-    "transforms.jpeg_step": ("Jpeg",),
-    "transforms.presets": ("RealESRGAN",),
-    "transforms.resizing": ("Resize", "Subsample"),
-    "transforms.noise": ("GaussianNoise", "PoissonNoise"),
-    "transforms.image_file": ("read_image", "write_image"),
-}
+# Hidden from type checkers, which would otherwise accept any misspelt name.
+if not TYPE_CHECKING:
 
-
-def __getattr__(name: str) -> Any:
-    for module, names in _NAMES_BY_MODULE.items():
-        if name in names:
-            return getattr(import_module(f"cropfeed.{module}"), name)
-    raise AttributeError(f"module 'cropfeed' has no attribute {name!r}")
+    def __getattr__(name: str) -> Any:
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(import_module(f"cropfeed.{module}"), name)
+        raise AttributeError(f"module 'cropfeed' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -3,7 +3,8 @@
 import difflib
 import math
 import numbers
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from typing import Any
 
 from cropfeed.errors import Error
@@ -47,3 +48,8 @@ def interval(name: str, value: Any) -> tuple[float, float]:
     if not (isinstance(value, tuple | list) and len(value) == 2 and all(map(is_number, value)) and value[0] < value[1]):
         raise Error(f"{name} cannot be {value!r}. Give two numbers, the lower one first.")
     return float(value[0]), float(value[1])
+
+
+def whole_number_from(least: int, most: int = 2**62) -> Callable[[str, Any], int]:
+    """Gives the check of an option that is a whole number in this range."""
+    return partial(whole_number, least=least, most=most)

@@ -3,20 +3,9 @@
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-
-def printable(text: str) -> str:
-    """Shows line breaks, other control characters and bytes that are not UTF-8 as escapes.
-
-    >>> print(printable("a\\nb"))
-    a\\nb
-    """
-    return "".join(letter if letter.isprintable() else _escape(letter) for letter in text)
-
-
-def _escape(letter: str) -> str:
-    return f"\\x{ord(letter) - 0xDC00:02x}" if "\udc80" <= letter <= "\udcff" else ascii(letter)[1:-1]
+from cropfeed.messages import for_python, printable
+from cropfeed.results import BuildReport
 
 
 class Error(Exception):
@@ -26,7 +15,12 @@ class Error(Exception):
     """
 
     def __str__(self) -> str:
-        return "\n".join(printable(str(line)) for line in self.args)
+        return "\n".join(printable(for_python(str(line))) for line in self.args)
+
+    @property
+    def text(self) -> str:
+        """The message on one line, for use inside another. Unlike `str`, it keeps both spellings of each option."""
+        return " ".join(map(str, self.args))
 
 
 class BadExample(Error):
@@ -40,19 +34,19 @@ class DamagedDataset(Error):
 class BadExamples(Error):
     """A build found bad examples, and published nothing. `report.bad` has their keys and reasons."""
 
-    def __init__(self, *lines: str, report: Any = None) -> None:
+    def __init__(self, *lines: str, report: BuildReport | None = None) -> None:
         super().__init__(*lines)
         self.report = report
 
 
 @contextmanager
 def explain_os_errors() -> Iterator[None]:
-    """A full disk or a missing permission is for the user to mend, so it is a message and not a traceback."""
+    """Turns a full disk or a missing permission into an `Error`, since only the user can fix those."""
     try:
         yield
     except MemoryError as error:
-        raise Error("Out of memory. Use fewer threads, such as -- --direct_num_workers=1, and run again.") from error
+        raise Error("Out of memory. Free some, or use fewer threads, and run again.") from error
     except OSError as error:
         where = f" ({error.filename})" if error.filename else ""
-        remedy = "Make room" if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else "Mend that"
+        remedy = "Make room" if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else "Fix that"
         raise Error(f"{error.strerror or error}{where}. {remedy} and run again.") from error

@@ -10,9 +10,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from cropfeed.pipelines.audit_examining import middle_input
-from cropfeed.pipelines.scanning import Scanned
-from cropfeed.records.stored_split import StoredSplit
+from cropfeed.pipelines.audit.examine import middle_input
+from cropfeed.pipelines.scan import Scanned
+from cropfeed.records.reader import SplitReader
 from cropfeed.transforms.image import Image
 
 _MOST_OF_A_KIND = 50
@@ -42,7 +42,7 @@ figure { margin: 0; width: 176px; font-size: 12px }
 img { display: block; outline: 1px solid var(--line); margin-bottom: .25rem }
 """
 
-_Opener = Callable[[str | None, str], StoredSplit]
+_Opener = Callable[[str | None, str], SplitReader]
 """From the name of an `--against` dataset, or None for OUT, and a split."""
 
 
@@ -50,8 +50,8 @@ def render_page(out: str, result: dict[str, Any], datasets: dict[str | None, Sca
     """The pictures come from `datasets` as they were audited, even if a build has changed them since."""
 
     @cache
-    def open_split(against: str | None, name: str) -> StoredSplit:
-        return StoredSplit(datasets[against].storage, datasets[against].manifest(), name)
+    def open_split(against: str | None, name: str) -> SplitReader:
+        return SplitReader(datasets[against].storage, datasets[against].manifest(), name)
 
     summary, histograms = result["summary"], result["histograms"]
     splits = ", ".join(f"{count:,} in {name}" for name, count in summary["splits"].items())

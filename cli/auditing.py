@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from cropfeed.cli.terminal import say
+from cropfeed.cli.display import say
 from cropfeed.errors import Error, explain_os_errors
 from cropfeed.pipelines.audit import open_audited, run_audit_job
-from cropfeed.records.addresses import safe_to_show
+from cropfeed.storage.addresses import safe_to_show
 
 _MOST_OF_A_KIND = 10
 _MOST_KEYS = 6

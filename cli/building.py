@@ -4,12 +4,12 @@ import json
 import sys
 from typing import Any
 
-from cropfeed.cli.progress_bar import ProgressBar
-from cropfeed.cli.terminal import say, say_rows
+from cropfeed.cli.display import ProgressBar, say, say_rows
 from cropfeed.loader.measuring import fits_in_memory
 from cropfeed.loader.options import usual_crop
+from cropfeed.messages import size_text
 from cropfeed.pipelines.build import build
-from cropfeed.pipelines.report import BuildReport, size_text
+from cropfeed.pipelines.build.report import BuildReport
 
 _MOST_FOLDERS = 10
 _MOST_EARLY_FAULTS = 20

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from cropfeed.cli.terminal import say, say_rows
-from cropfeed.loader.catalog import read_manifests
+from cropfeed.cli.display import say, say_rows
+from cropfeed.loader.mixture import read_manifests
+from cropfeed.messages import size_text
 from cropfeed.pipelines.options import flag_name
-from cropfeed.pipelines.report import size_text
-from cropfeed.records.manifest import Source
-from cropfeed.records.stored_split import StoredSplit
+from cropfeed.records.manifest import Provenance
+from cropfeed.records.reader import SplitReader
 
 
 def show_dataset(out: str, as_json: bool) -> None:
     (dataset,) = read_manifests(out)
     manifest = dataset.manifest
-    splits = {name: _describe(StoredSplit(dataset.storage, manifest, name)) for name in manifest.splits}
+    splits = {name: _describe(SplitReader(dataset.storage, manifest, name)) for name in manifest.splits}
     if as_json:
         print(json.dumps(asdict(manifest) | {"splits": splits}, indent=2))
         return
@@ -40,7 +40,7 @@ def show_dataset(out: str, as_json: bool) -> None:
         say_rows([f"left out {bad['key']}: {bad['reason']}"] for bad in source.left_out)
 
 
-def _arguments_of(source: Source) -> Iterator[str]:
+def _arguments_of(source: Provenance) -> Iterator[str]:
     """SOURCE and the options, as `cropfeed build` takes them."""
     yield source.address
     chosen = {name: getattr(source.selection, name) for name in ("list", "exclude", "val_fraction")}
@@ -55,7 +55,7 @@ def _arguments_of(source: Source) -> Iterator[str]:
                 yield from (flag_name(name), str(one))
 
 
-def _describe(split: StoredSplit) -> dict[str, Any]:
+def _describe(split: SplitReader) -> dict[str, Any]:
     entry = split.entry
     sides = {side: np.percentile(split.index.rows[f"target/{side}"], [0, 50, 100]) for side in ("width", "height")}
     return (_describe_video(split) if split.manifest.is_video else {}) | {
@@ -68,7 +68,7 @@ def _describe(split: StoredSplit) -> dict[str, Any]:
     }
 
 
-def _describe_video(split: StoredSplit) -> dict[str, Any]:
+def _describe_video(split: SplitReader) -> dict[str, Any]:
     firsts, lengths = split.stretches(lambda *_: True)
     later, earlier = split.index.rows[firsts[1:]], split.index.rows[firsts[1:] - 1]
     in_one_clip = later["clip"] == earlier["clip"]

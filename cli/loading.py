@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from cropfeed import checks
-from cropfeed.cli.terminal import say
+from cropfeed.cli.display import say
 from cropfeed.errors import Error, explain_os_errors
 from cropfeed.loader.dataset import Dataset
 from cropfeed.loader.measuring import measure
-from cropfeed.pipelines.report import size_text
+from cropfeed.messages import size_text
 
 
 def loader_options(
@@ -18,7 +18,7 @@ def loader_options(
 ) -> dict[str, Any]:
     options = data.usual_options(scale) | {"batch_size": batch_size} | ({"crop": crop} if crop else {})
     if preset:
-        from cropfeed.transforms.presets import PRESETS
+        from cropfeed.transforms.degrade.presets import PRESETS
 
         options["degrade"] = PRESETS[checks.one_of("--preset", preset.lower().replace("-", ""), PRESETS)]()
     return options

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 
 import cropfeed
-from cropfeed.cli.terminal import say
-from cropfeed.records.addresses import safe_to_show
+from cropfeed.cli.display import say
 from cropfeed.runners.beam_import import declare_process_ours
+from cropfeed.storage.addresses import safe_to_show
 
 app = typer.Typer(
     help="Builds datasets for image and video restoration once, and serves exactly paired crops from them.",
@@ -107,7 +107,7 @@ def inspect(out: Out, as_json: AsJson = False) -> None:
 @app.command()
 def verify(out: Out) -> None:
     """Check every checksum. Exits 1 naming each damaged file, and how to mend it."""
-    from cropfeed.cli.progress_bar import ProgressBar
+    from cropfeed.cli.display import ProgressBar
 
     with ProgressBar("Reading") as bar:
         findings = cropfeed.verify(out, bar.show)
@@ -118,7 +118,7 @@ def verify(out: Out) -> None:
 @app.command()
 def clean(out: Out) -> None:
     """Remove the files that updates have replaced, which are otherwise kept for a day."""
-    from cropfeed.pipelines.report import size_text
+    from cropfeed.messages import size_text
 
     say(f"Freed {size_text(cropfeed.clean(out))}.")
 
@@ -190,5 +190,5 @@ def main() -> None:
     try:
         app(arguments[:cut], prog_name="cropfeed", obj=arguments[cut + 1 :])
     except cropfeed.Error as error:
-        say(*f"Error: {error}".split("\n"), stream=sys.stderr)
+        say(f"Error: {error.args[0]}", *error.args[1:], stream=sys.stderr)
         sys.exit(1)

@@ -2,7 +2,7 @@
 
 import json
 
-from cropfeed.cli.terminal import say, say_rows
+from cropfeed.cli.display import say, say_rows
 from cropfeed.pipelines.stats import stats_in_this_process
 
 _BARS = " ▁▂▃▄▅▆▇█"

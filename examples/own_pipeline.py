@@ -10,8 +10,8 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 import cropfeed
 from cropfeed.pipelines.build import build_job
+from cropfeed.pipelines.build.job import BuildJob
 from cropfeed.pipelines.example import Bundle, Example
-from cropfeed.pipelines.job import BuildJob
 from cropfeed.pipelines.stages import Commit, FindExamples, PlanShards, WriteShards
 
 

@@ -7,16 +7,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from cropfeed import checks
-from cropfeed.errors import Error, printable
-from cropfeed.loader.catalog import Addresses, Catalog, read_manifests, split_names
-from cropfeed.loader.fitting import Fitting
+from cropfeed.errors import Error
+from cropfeed.loader.mixture import Addresses, Mixture, read_manifests, split_names
 from cropfeed.loader.options import LoaderOptions, usual_crop
-from cropfeed.records.storage import Address
+from cropfeed.loader.windows import WindowIndex
+from cropfeed.messages import printable
+from cropfeed.storage.base import Address
 from cropfeed.transforms.image import Image
 
 if TYPE_CHECKING:
-    from cropfeed.loader.batches import Batches
-    from cropfeed.loader.filler import BatchFiller
+    from cropfeed.loader.fill import BatchFiller
+    from cropfeed.loader.numpy_batches import Batches
 
 
 class UnknownKey(Error, KeyError):
@@ -30,7 +31,7 @@ class Dataset:
         self, path: Addresses, split: str | None = None, cache: Address | None = None, cache_size: float | None = None
     ) -> None:
         self._datasets, self._split = read_manifests(path, cache, cache_size), split
-        self.catalog = Catalog(self._datasets, split, "looking")
+        self.catalog = Mixture(self._datasets, split, "looking")
 
     def __repr__(self) -> str:
         places = ", ".join(f"{split.name} of {split.storage.root}" for split in self.catalog.splits)
@@ -83,7 +84,7 @@ class Dataset:
         )
         return -(
             -sum(
-                Fitting(split, options.crop, False, "skip", options.frames, False, training=True).count
+                WindowIndex(split, options.crop, False, "skip", options.frames, False, training=True).count
                 for split in self.catalog.splits
             )
             // per_step
@@ -91,13 +92,13 @@ class Dataset:
 
     def batches(self, **options: Any) -> "Batches":
         """The batches of `cropfeed.train_dataset`, with the same options, as NumPy arrays."""
-        from cropfeed.loader.batches import Batches
+        from cropfeed.loader.numpy_batches import Batches
 
         return Batches(self.filler(options, training=True))
 
     def eval_batches(self, **options: Any) -> "Batches":
         """The batches of `cropfeed.eval_dataset`, with the same options, as NumPy arrays."""
-        from cropfeed.loader.batches import Batches
+        from cropfeed.loader.numpy_batches import Batches
 
         return Batches(self.filler(options, training=False))
 
@@ -121,9 +122,9 @@ class Dataset:
         checked = LoaderOptions.checked(options, self._datasets, training)
         split, purpose = options.get("split") or self._split, "training" if training else "evaluation"
         is_open = split_names(self._datasets, split, purpose) == [one.name for one in self.catalog.splits]
-        catalog = self.catalog if is_open else Catalog(self._datasets, split, purpose)
+        catalog = self.catalog if is_open else Mixture(self._datasets, split, purpose)
         # Only now, since Numba takes a moment to import and looking at examples does not need it.
-        from cropfeed.loader.filler import BatchFiller
+        from cropfeed.loader.fill import BatchFiller
 
         filler = BatchFiller(catalog, checked)
         for problem in filler.schedule.left_out if options.get("small") is None else ():

@@ -31,7 +31,7 @@ def fits_in_memory(size: int) -> bool:
 
 
 def measure(data: Dataset, options: dict[str, Any], seconds: float) -> Measurement:
-    from cropfeed.loader.batches import Batches
+    from cropfeed.loader.numpy_batches import Batches
 
     filler = data.filler(options, training=True)
     splits = filler.catalog.splits

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from cropfeed.errors import Error
-from cropfeed.loader.catalog import Published, read_manifests
+from cropfeed.loader.mixture import Published, read_manifests
 from cropfeed.loader.outputs import Levels
 from cropfeed.records.statistics import LEAST_STD, require_figures
 

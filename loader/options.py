@@ -8,7 +8,7 @@ import numpy as np
 
 from cropfeed import checks
 from cropfeed.errors import Error
-from cropfeed.loader.catalog import Published
+from cropfeed.loader.mixture import Published
 from cropfeed.loader.normalizing import normal_levels
 from cropfeed.loader.outputs import Levels, Outputs, Style
 from cropfeed.records.manifest import Manifest
@@ -168,7 +168,7 @@ def _degrade(given: Any, datasets: list[Published], outputs: Outputs, training: 
     has_noise = all("noise_sigma" in one.manifest.loader_defaults for one in datasets)
     matters = has_noise or outputs.names & {"input", "input2"}
     if given is None and matters and (sigmas := _shared_default(datasets, "noise_sigma", "degrade")):
-        from cropfeed.transforms.noise import GaussianNoise
+        from cropfeed.transforms.degrade.noise import GaussianNoise
 
         return GaussianNoise(sigmas["training" if training else "evaluation"])
     is_none = isinstance(given, tuple | list) and not given

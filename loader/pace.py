@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from cropfeed.loader.catalog import Catalog
 from cropfeed.loader.crop_kernel import OUTPUT_BYTES
+from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.options import LoaderOptions
 from cropfeed.loader.outputs import ArraySpec
 from cropfeed.transforms.threads import usable_cores
@@ -32,7 +32,7 @@ class Pace(NamedTuple):
     """Several steps are handed over at once, since a hand-over costs as much as a batch."""
 
 
-def choose_pace(catalog: Catalog, options: LoaderOptions, specs: Iterable[ArraySpec], is_size_fixed: bool) -> Pace:
+def choose_pace(catalog: Mixture, options: LoaderOptions, specs: Iterable[ArraySpec], is_size_fixed: bool) -> Pace:
     values = sum(math.prod(size or _GUESSED_SIDE for size in spec.shape[1:]) for spec in specs)
     batch_bytes = values * OUTPUT_BYTES[options.dtype] * options.batch_size
     wanted = min(usable_cores(), _THREADS_THAT_COPY)

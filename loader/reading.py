@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cropfeed.loader.catalog import Catalog
 from cropfeed.loader.crop_kernel import ADDRESS, ITEMSIZE, ROW_BYTES
+from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.schedule import Samples
-from cropfeed.records.cuts import cuts_of
+from cropfeed.records.crops import crops_of
 
 
 class Region(NamedTuple):
@@ -38,11 +38,11 @@ def with_margins(samples: Samples, margins: np.ndarray, part: slice = slice(None
 class Reading:
     """Planned for a block of samples, and done a few at a time."""
 
-    def __init__(self, catalog: Catalog, role: str, samples: Samples, frames: slice, boxes: np.ndarray) -> None:
+    def __init__(self, catalog: Mixture, role: str, samples: Samples, frames: slice, boxes: np.ndarray) -> None:
         self._catalog, self._role, self._boxes = catalog, role, boxes
         rows = samples.rows[:, frames]
         self._frames = rows.shape[1]
-        self._cuts = cuts_of(rows.ravel(), role, boxes.repeat(self._frames, axis=0))
+        self._cuts = crops_of(rows.ravel(), role, boxes.repeat(self._frames, axis=0))
         self._datasets, self._flips = samples.datasets.repeat(self._frames), samples.flips.repeat(self._frames)
 
     def read(self, part: slice) -> Region:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from cropfeed.transforms.random_numbers import derive, permuted
+from cropfeed.transforms.random import derive, permuted
 
 _WEIGHT_UNITS = 1 << 30
 _BLOCK = 16

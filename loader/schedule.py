@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from cropfeed.errors import Error
-from cropfeed.loader.catalog import Catalog
 from cropfeed.loader.crop_kernel import HFLIP, TRANSPOSE, VFLIP
-from cropfeed.loader.fitting import Fitting, common_size
+from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.options import LoaderOptions
 from cropfeed.loader.sampler import examples_at, weighted_examples_at
+from cropfeed.loader.windows import WindowIndex, common_size
 from cropfeed.records.index import key_bytes
-from cropfeed.transforms.random_numbers import derive
+from cropfeed.transforms.random import derive
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,13 @@ def orientations(augment: tuple[str, ...]) -> list[int]:
 
 
 class Schedule:
-    def __init__(self, catalog: Catalog, options: LoaderOptions) -> None:
+    def __init__(self, catalog: Mixture, options: LoaderOptions) -> None:
         self._catalog, self._options = catalog, options
         turns = ["rot90" in augment for augment in options.augment]
         self._orientations = [np.array(orientations(augment)) for augment in options.augment]
         least = options.crop or (options.scale, options.scale)
         self._fittings = [
-            Fitting(split, least, turn, small, options.frames, options.ends == "mirror", options.training)
+            WindowIndex(split, least, turn, small, options.frames, options.ends == "mirror", options.training)
             for split, turn, small in zip(catalog.splits, turns, options.small, strict=True)
         ]
         self.left_out = [message for fitting in self._fittings for message in fitting.left_out]

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from cropfeed.loader.catalog import Addresses
 from cropfeed.loader.dataset import Dataset
-from cropfeed.loader.filler import BatchFiller
+from cropfeed.loader.fill import BatchFiller
+from cropfeed.loader.mixture import Addresses
 from cropfeed.loader.passes import Passes
-from cropfeed.loader.shutdown import unless_exiting
-from cropfeed.loader.tf_lifetime import WeakFiller, tie_to_dataset, tie_to_pass
+from cropfeed.loader.tf_lifetime import WeakFiller, tie_to_dataset, tie_to_pass, unless_exiting
 from cropfeed.records.index import key_bytes
 from cropfeed.transforms.threads import usable_cores
 

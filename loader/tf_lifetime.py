@@ -1,19 +1,23 @@
 """Ties a batch filler to the tf.data objects that use it: it is freed with them, and is not shared with a fork."""
 
+import atexit
 import ctypes
 import gc
 import os
 import pickle
+import threading
+import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
+from typing import TypeVar
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 
-from cropfeed.loader.filler import BatchFiller
-from cropfeed.records.buffers import BufferPool
+from cropfeed.loader.fill import BatchFiller
+from cropfeed.records.memory import BufferPool
 from cropfeed.transforms.threads import check_not_forked
 
 _started: weakref.WeakSet[BatchFiller] = weakref.WeakSet()
@@ -77,3 +81,40 @@ def _refuse_inherited_iterators() -> None:
 
 
 os.register_at_fork(after_in_child=_refuse_inherited_iterators)
+
+
+T = TypeVar("T")
+
+_LONGEST_WAIT = 10
+_QUIET_SECONDS = 0.05
+
+_busy: set[int] = set()
+_closed = False
+_last_call = 0.0
+# A forked child has none of the busy threads.
+os.register_at_fork(after_in_child=_busy.clear)
+
+
+def unless_exiting(make: Callable[[], T]) -> T:
+    global _last_call
+    thread = threading.get_ident()
+    _busy.add(thread)
+    try:
+        if _closed:
+            # tf.data takes this for the end of the data, and stops asking.
+            raise StopIteration
+        return make()
+    finally:
+        _last_call = time.monotonic()
+        _busy.discard(thread)
+
+
+@atexit.register
+def _wait_until_quiet() -> None:
+    global _closed
+    _closed = True
+    start = time.monotonic()
+    while (now := time.monotonic()) < start + _LONGEST_WAIT and (
+        _busy or now < max(start, _last_call) + _QUIET_SECONDS
+    ):
+        time.sleep(0.005)

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
 from cropfeed.records.index import key_bytes
-from cropfeed.records.storage import File
+from cropfeed.storage.base import File
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from typing import Any
 from cropfeed import checks
 from cropfeed.errors import Error
 from cropfeed.records.encodings import ENCODINGS
-from cropfeed.transforms.decode import Decoding
+from cropfeed.transforms.codecs.decode import Decoding
 
 SPLIT_NAME = re.compile(r"\w{1,64}", re.ASCII)
 """No hyphen, so that `train-*.tfrecord` can match no other split."""

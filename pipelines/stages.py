@@ -7,13 +7,13 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsSingleton, PCollection, TaggedOutput
 
-from cropfeed.pipelines import finding, planning, publishing, writing
-from cropfeed.pipelines.changes import Keys
-from cropfeed.pipelines.job import BuildJob
-from cropfeed.pipelines.planning import ShardPlan
-from cropfeed.pipelines.selection import Matches, Selection
-from cropfeed.pipelines.survey import Survey, take_survey
-from cropfeed.pipelines.tally import Tally
+from cropfeed.pipelines.build import discover, plan, publish, write
+from cropfeed.pipelines.build.changes import Keys
+from cropfeed.pipelines.build.job import BuildJob
+from cropfeed.pipelines.build.plan import ShardPlan
+from cropfeed.pipelines.build.survey import Survey, take_survey
+from cropfeed.pipelines.counts import Tally
+from cropfeed.pipelines.sources.selection import Matches, Selection
 from cropfeed.runners.failures import reporting_errors
 from cropfeed.transforms.threads import usable_cores
 
@@ -36,11 +36,11 @@ class _Run(beam.DoFn):
 
 class _MatchLines(_Run):
     def __init__(self, job: BuildJob) -> None:
-        super().__init__(finding.match_lines, job)
+        super().__init__(discover.match_lines, job)
 
     def setup(self) -> None:
         with reporting_errors():
-            self._function = partial(finding.match_lines, matcher=finding.line_matcher(self._job))
+            self._function = partial(discover.match_lines, matcher=discover.line_matcher(self._job))
 
 
 def _with_tallies(collection: PCollection, step: _Run, *others: Any) -> tuple[PCollection, PCollection]:
@@ -49,7 +49,7 @@ def _with_tallies(collection: PCollection, step: _Run, *others: Any) -> tuple[PC
 
 
 def _divide_search(_: None, job: BuildJob) -> Iterator[Any]:
-    return finding.divide_search(job)
+    return discover.divide_search(job)
 
 
 def _survey(tally: Tally, selection: Selection, keys: Iterable[Keys], job: BuildJob) -> Iterator[Survey]:
@@ -57,7 +57,7 @@ def _survey(tally: Tally, selection: Selection, keys: Iterable[Keys], job: Build
 
 
 def _into_ranges(examples: Any, survey: Survey, job: BuildJob) -> Iterable[Any]:
-    return () if survey.refusal or job.options.dry_run else planning.into_ranges(examples, survey.anchors)
+    return () if survey.refusal or job.options.dry_run else plan.into_ranges(examples, survey.anchors)
 
 
 def _write(plan: ShardPlan, threads: int | None, refusal: str | None, job: BuildJob) -> Iterator[Any]:
@@ -66,13 +66,13 @@ def _write(plan: ShardPlan, threads: int | None, refusal: str | None, job: Build
         tally.note("refusal", refusal)
         yield tally
         return
-    receipt, tally = writing.write_shard(plan, job, threads or usable_cores())
-    yield publishing.Written(plan.examples[0].order, receipt)
+    receipt, tally = write.write_shard(plan, job, threads or usable_cores())
+    yield publish.Written(plan.examples[0].order, receipt)
     yield tally
 
 
-def _judge(tally: Tally, survey: Survey, shards: Any, job: BuildJob) -> Iterator[publishing.Verdict]:
-    yield publishing.judge(tally, survey, shards, job)
+def _judge(tally: Tally, survey: Survey, shards: Any, job: BuildJob) -> Iterator[publish.Verdict]:
+    yield publish.judge(tally, survey, shards, job)
 
 
 def _publish(written: Any, publishes: bool, job: BuildJob) -> Iterator[Any]:
@@ -81,8 +81,8 @@ def _publish(written: Any, publishes: bool, job: BuildJob) -> Iterator[Any]:
     yield written
 
 
-def _commit(verdict: publishing.Verdict, receipts: Iterable[Any], job: BuildJob) -> Iterable[None]:
-    publishing.commit(list(receipts), verdict, job)
+def _commit(verdict: publish.Verdict, receipts: Iterable[Any], job: BuildJob) -> Iterable[None]:
+    publish.commit(list(receipts), verdict, job)
     return ()
 
 
@@ -97,13 +97,13 @@ class FindExamples(_Stage):
 
     def expand(self, pipeline: Any) -> Any:
         tasks = pipeline | beam.Impulse() | beam.ParDo(_Run(_divide_search, self.job)) | beam.Reshuffle()
-        members, searched = _with_tallies(tasks, _Run(finding.search, self.job))
-        found = members | beam.GroupByKey() | beam.Values() | beam.ParDo(_Run(finding.join_members, self.job))
+        members, searched = _with_tallies(tasks, _Run(discover.search, self.job))
+        found = members | beam.GroupByKey() | beam.Values() | beam.ParDo(_Run(discover.join_members, self.job))
         selection: Any = Selection()
         if self.job.has_lists:
             matches = found | beam.ParDo(_MatchLines(self.job)) | "Merge" >> beam.CombineGlobally(Matches.merge)
-            selection = AsSingleton(matches | beam.ParDo(_Run(finding.settle_lists, self.job)))
-        made = found | beam.ParDo(_Run(finding.make_examples, self.job), selection).with_outputs(
+            selection = AsSingleton(matches | beam.ParDo(_Run(discover.settle_lists, self.job)))
+        made = found | beam.ParDo(_Run(discover.make_examples, self.job), selection).with_outputs(
             "tally", "keys", main="main"
         )
         tally = (searched, made.tally) | beam.Flatten() | beam.CombineGlobally(Tally.merge).without_defaults()
@@ -121,7 +121,7 @@ class PlanShards(_Stage):
             | beam.ParDo(_Run(_into_ranges, self.job), AsSingleton(survey))
             | beam.GroupByKey()
             | beam.Values()
-            | beam.ParDo(_Run(planning.cut_into_shards, self.job))
+            | beam.ParDo(_Run(plan.cut_into_shards, self.job))
             # Or the runner would fuse the writing of a whole range onto the worker that planned it.
             | beam.Reshuffle()
         )
@@ -137,10 +137,8 @@ class WriteShards(_Stage):
     def expand(self, plans: Any) -> Any:
         refusal = None
         if not self.job.output.storage.is_remote:
-            needs = AsIter(plans | beam.ParDo(_Run(writing.need_of, self.job)))
-            refusal = AsSingleton(
-                plans.pipeline | beam.Impulse() | beam.ParDo(_Run(writing.check_room, self.job), needs)
-            )
+            needs = AsIter(plans | beam.ParDo(_Run(write.need_of, self.job)))
+            refusal = AsSingleton(plans.pipeline | beam.Impulse() | beam.ParDo(_Run(write.check_room, self.job), needs))
         return _with_tallies(plans, _Run(_write, self.job), self.threads, refusal)
 
 

@@ -6,20 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from cropfeed.errors import BadExample
-from cropfeed.records.cuts import SLACK, Boxes, DamagedCut
-from cropfeed.records.mapping import Memory
+from cropfeed.records.crops import SLACK, Boxes, DamagedCrop
+from cropfeed.records.memory import Memory
 from cropfeed.records.shard_bytes import ShardBytes
 from cropfeed.records.tfrecord import Piece
-from cropfeed.transforms.decode import Decoding, decode_stored
+from cropfeed.transforms.codecs.decode import Decoding, decode_stored
+from cropfeed.transforms.codecs.files import encode_png
 from cropfeed.transforms.image import Image
-from cropfeed.transforms.image_file import encode_png
 
 
 class Encoding(NamedTuple):
     write: Callable[[Image, bytes | None, Decoding], Piece]
     """Is also given the file that `decode_stored` turns into the image, if there is one."""
     read: Callable[[ShardBytes, np.ndarray, int, Decoding], Boxes]
-    """From cuts and the number of channels. Raises `DamagedCut`."""
+    """From cuts and the number of channels. Raises `DamagedCrop`."""
 
 
 def _write_raw(image: Image, _file: bytes | None, _decoding: Decoding) -> Piece:
@@ -62,10 +62,10 @@ def _read_source(shards: ShardBytes, cuts: np.ndarray, channels: int, decoding: 
         try:
             image = decode_stored(Memory(address, length).array().tobytes(), decoding)
         except BadExample as error:
-            raise DamagedCut(cut, f"its file {error}") from None
+            raise DamagedCrop(cut, f"its file {error}") from None
         parts = channels // decoding.channels
         if image.itemsize != itemsize or len(image) < parts * height or image.shape[1] < width:
-            raise DamagedCut(cut, "its file has another size")
+            raise DamagedCrop(cut, "its file has another size")
         box = np.ndarray((rows, columns, parts, decoding.channels), image.dtype, memory, start)
         for part in range(parts):
             box[:, :, part] = image[part * height + top :, left:][:rows, :columns]

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from cropfeed.errors import DamagedDataset, Error
-from cropfeed.records.storage import Storage
+from cropfeed.storage.base import Storage
 
 MANIFEST = "manifest.json"
 OWN_FOLDER = ".cropfeed"
@@ -70,7 +70,7 @@ class Selected:
 
 
 @dataclass(frozen=True)
-class Source:
+class Provenance:
     """One build command's share of a dataset."""
 
     address: str
@@ -94,7 +94,7 @@ class Manifest:
     channels: dict[str, int]
     """By stored role."""
     loader_defaults: dict[str, Any]
-    sources: list[Source]
+    sources: list[Provenance]
     splits: dict[str, Split]
 
     @property
@@ -142,7 +142,7 @@ class Manifest:
     def _from_json(cls, content: dict[str, Any]) -> "Manifest":
         del content["format_version"]
         content["sources"] = [
-            Source(**source, selection=Selected(**source["pairing"].pop("selection", {})))
+            Provenance(**source, selection=Selected(**source["pairing"].pop("selection", {})))
             for source in content["sources"]
         ]
         for name, split in content["splits"].items():

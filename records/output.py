@@ -15,9 +15,9 @@ from cropfeed.records import statistics
 from cropfeed.records.index import Index, join_indexes
 from cropfeed.records.manifest import MANIFEST, OWN_FOLDER, IndexFile, Manifest, Shard, Split, digest
 from cropfeed.records.replaced import ReplacedFiles, replaced_figures_path, replaced_path
-from cropfeed.records.shard import SHARD_SUFFIX
-from cropfeed.records.storage import Address, File, Storage, storage_at
 from cropfeed.records.tfrecord import crc32c
+from cropfeed.records.writer import SHARD_SUFFIX
+from cropfeed.storage.base import Address, File, Storage, storage_at
 from cropfeed.transforms.threads import map_in_order
 
 _LOCK = f"{OWN_FOLDER}/lock"

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 from cropfeed.records.manifest import OWN_FOLDER
-from cropfeed.records.storage import Storage
+from cropfeed.storage.base import Storage
 from cropfeed.transforms.threads import map_in_order
 
 REPLACED_FOLDER = f"{OWN_FOLDER}/replaced"

@@ -9,13 +9,13 @@ from typing import BinaryIO
 
 import numpy as np
 
-from cropfeed.records.block_cache import BlockCache
-from cropfeed.records.cuts import DamagedBytes, Located
+from cropfeed.records.crops import DamagedBytes, Located
 from cropfeed.records.manifest import IndexFile, Shard, Split, digest_of_json
-from cropfeed.records.mapping import Mapping
+from cropfeed.records.memory import Mapping
 from cropfeed.records.replaced import places_to_try
-from cropfeed.records.storage import File, Range, Storage, Unavailable
 from cropfeed.records.tfrecord import crc32c
+from cropfeed.storage.base import File, Range, Storage, Unavailable
+from cropfeed.storage.cache import BlockCache
 
 _CALLS_UNTIL_WARM = 16
 _BRIDGED_GAP = 100_000
@@ -75,7 +75,7 @@ class MappedShards(ShardBytes):
         activity, self._disk_activity = self._disk_activity, _disk_activity()
         self._quiet_calls = self._quiet_calls + 1 if activity == self._disk_activity else 0
         if self._quiet_calls < _CALLS_UNTIL_WARM:
-            from cropfeed.records.read_ahead import read_ahead
+            from cropfeed.storage.read_ahead import read_ahead
 
             read_ahead(addresses, lengths)
         return Located(addresses, self)

@@ -6,7 +6,7 @@ from typing import Any
 from cropfeed.errors import Error, explain_os_errors
 from cropfeed.records.manifest import Manifest
 from cropfeed.records.replaced import replaced_figures_path
-from cropfeed.records.storage import Storage
+from cropfeed.storage.base import Storage
 
 FOLDER = "stats"
 FIGURES = f"{FOLDER}/stats.json"

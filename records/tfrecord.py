@@ -59,3 +59,97 @@ def find_records(file: BinaryIO, size: int) -> Iterator[tuple[int, int]]:
             raise ValueError(f"is cut short in the record at byte {start:,}")
         yield start, length
         start += length
+
+
+Feature = Piece | list[int]
+ParsedFeature = list[memoryview] | list[int]
+
+_VARINT, _DELIMITED = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
+_BYTES_LIST, _INT64_LIST = 1, 3
+
+
+def _varint(value: int) -> bytes:
+    encoded = bytearray()
+    while value > 0x7F:
+        encoded.append(value & 0x7F | 0x80)
+        value >>= 7
+    encoded.append(value)
+    return bytes(encoded)
+
+
+def _opening(field: int, length: int) -> bytes:
+    return bytes([field << 3 | _DELIMITED]) + _varint(length)
+
+
+def serialize(features: dict[str, Feature]) -> tuple[list[Piece], dict[str, int]]:
+    """Returns the pieces of an Example, and the offset at which each feature's value starts."""
+    pieces: list[Piece] = []
+    offsets = {}
+    position = 0
+    for name, feature in features.items():
+        kind, value = _BYTES_LIST, feature
+        if isinstance(value, list):
+            kind, value = _INT64_LIST, b"".join(map(_varint, value))
+        # From the inside out: the value, its list, the Feature, the map entry.
+        head = b""
+        for field in (1, kind, 2):
+            head = _opening(field, len(head) + len(value)) + head
+        head = _opening(1, len(name)) + name.encode() + head
+        head = _opening(1, len(head) + len(value)) + head
+        pieces += [head, value]
+        offsets[name] = position + len(head)
+        position += len(head) + len(value)
+    opening = _opening(1, position)
+    return [opening, *pieces], {name: len(opening) + offset for name, offset in offsets.items()}
+
+
+def _read_varint(message: memoryview, position: int) -> tuple[int, int]:
+    value = 0
+    for count, byte in enumerate(message[position : position + 10]):
+        value |= (byte & 0x7F) << 7 * count
+        if byte < 0x80:
+            return value, position + count + 1
+    raise ValueError("a number is cut short")
+
+
+def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
+    """Each field's number and undecoded value."""
+    position = 0
+    while position < len(message):
+        tag, start = _read_varint(message, position)
+        if tag & 7 == _VARINT:
+            _, position = _read_varint(message, start)
+        elif tag & 7 == _DELIMITED:
+            length, start = _read_varint(message, start)
+            position = start + length
+        elif tag & 7 in _FIXED_BYTES:
+            position = start + _FIXED_BYTES[tag & 7]
+        else:
+            raise ValueError("a field has no known type")
+        if position > len(message):
+            raise ValueError("a field is cut short")
+        yield tag >> 3, message[start:position]
+
+
+def _integers(packed: memoryview) -> Iterator[int]:
+    position = 0
+    while position < len(packed):
+        value, position = _read_varint(packed, position)
+        yield value - (value >> 63 << 64)
+
+
+def parse(payload: memoryview) -> dict[str, ParsedFeature]:
+    """The byte and integer features of an Example; others are empty. Raises `ValueError` if it is not one."""
+    features: dict[str, ParsedFeature] = {}
+    for _, entries in _fields(payload):
+        for _, entry in _fields(entries):
+            parts = dict(_fields(entry))
+            name = str(parts.get(1, b""), "utf-8")
+            features[name] = []
+            for kind, values in _fields(parts.get(2, memoryview(b""))):
+                if kind == _BYTES_LIST:
+                    features[name] = [value for _, value in _fields(values)]
+                elif kind == _INT64_LIST:
+                    features[name] = [number for _, packed in _fields(values) for number in _integers(packed)]
+    return features

@@ -8,8 +8,8 @@ import zstandard
 from imagecodecs import ZstdError, zstd_decode
 
 from cropfeed.records import tile_kernel
-from cropfeed.records.buffers import BufferPool
-from cropfeed.records.cuts import CUT, SLACK, Boxes, DamagedCut
+from cropfeed.records.crops import CROP, SLACK, Boxes, DamagedCrop
+from cropfeed.records.memory import BufferPool
 from cropfeed.records.shard_bytes import ShardBytes
 from cropfeed.records.tile_kernel import BIAS, NUMBER_BYTES, SIDE
 from cropfeed.transforms.image import Image
@@ -28,7 +28,7 @@ def encode(image: Image) -> bytes:
     height, width, _ = image.shape
     residuals = _residuals(image)
     planes = [residuals] if image.itemsize == 1 else [part.astype(np.uint8) for part in (residuals, residuals >> 8)]
-    whole = np.zeros(1, CUT)
+    whole = np.zeros(1, CROP)
     whole["height"], whole["width"] = whole["rows"], whole["columns"] = height, width
     compress = zstandard.ZstdCompressor(compression_params=_COMPRESSION).compress
     tiles = []
@@ -93,7 +93,7 @@ def read(shards: ShardBytes, cuts: np.ndarray, channels: int) -> Boxes:
                 try:
                     restore(number, number + 1)
                 except (ZstdError, ValueError) as error:
-                    raise DamagedCut(cuts[number], f"a tile does not decompress ({error})") from None
+                    raise DamagedCrop(cuts[number], f"a tile does not decompress ({error})") from None
     return Boxes(canvases + inside["top"] * row_bytes + inside["left"] * pixel, row_bytes, memory)
 
 
@@ -110,4 +110,4 @@ def _decompress(addresses: np.ndarray, lengths: np.ndarray, size: int, channels:
 
 def _check(cuts: np.ndarray, damaged: np.ndarray | list[int], reason: str) -> None:
     if len(damaged) and damaged[0] >= 0:
-        raise DamagedCut(cuts[damaged[0]], reason)
+        raise DamagedCrop(cuts[damaged[0]], reason)

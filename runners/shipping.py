@@ -19,7 +19,7 @@ from cropfeed import __version__
 from cropfeed.errors import Error
 
 # An editable install maps each from a folder of its own, so they cannot be found by listing `cropfeed`.
-_SUBPACKAGES = ("cli", "loader", "pipelines", "records", "runners", "transforms")
+_SUBPACKAGES = ("cli", "loader", "pipelines", "records", "runners", "storage", "transforms")
 _LAUNCHER_ONLY = {"rich", "tensorflow", "typer"}
 _EXTRA_BY_SCHEME = {"s3": "s3", "gs": "gcp"}
 _EXTRAS_IF_INSTALLED = ("video",)

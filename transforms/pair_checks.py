@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cropfeed.transforms.brightness import edges
-from cropfeed.transforms.flatness import is_blank, rows_between_bars
+from cropfeed.transforms.compare.flatness import is_blank, rows_between_bars
+from cropfeed.transforms.compare.scenes import SceneMatch, match_scenes
+from cropfeed.transforms.compare.shift import Measurement, measure_shift
+from cropfeed.transforms.compare.thumbnails import edges
 from cropfeed.transforms.image import Image
-from cropfeed.transforms.scene_match import SceneMatch, match_scenes
-from cropfeed.transforms.tile_shift import Measurement, measure_shift
 
 # How much of the input is looked at to accept a pair, and to judge a doubtful one.
 _GLANCE_PIXELS = 7_000

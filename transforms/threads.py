@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 from cropfeed.errors import Error
@@ -49,3 +50,9 @@ def map_in_order(
             for future in pending:
                 future.cancel()
             pool.shutdown(wait=False)
+
+
+def chunked(items: Iterable[Item], length: int) -> Iterator[list[Item]]:
+    """Divides the items into lists of this length, of which the last may be shorter."""
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, length)), [])

@@ -9,11 +9,11 @@ from statistics import mean
 import cv2
 import numpy as np
 
-from benchmarks.auditing.planting import DEGRADATIONS, FLIPS, cut, degrade, disguise, draw_shift
 from benchmarks.corpus import find_folders, list_images
 from benchmarks.settings import Settings
 from benchmarks.tables import print_table
 from cropfeed.transforms.pair_checks import check_example
+from tests.helpers.planting import DEGRADATIONS, FLIPS, cut, degrade, disguise, draw_shift
 
 SCALES = (1, 2, 3, 4)
 PHOTOS_PER_ROUND = 8

@@ -10,12 +10,13 @@ import numpy as np
 
 import cropfeed
 from benchmarks.auditing import pairs
-from benchmarks.auditing.copies import disjoint_parts, spoiled_copy
+from benchmarks.auditing.copies import disjoint_parts
 from benchmarks.children import run_python
 from benchmarks.corpus import find_folders, link_images, list_images, warm_page_cache
 from benchmarks.settings import Settings
 from benchmarks.tables import print_table
 from benchmarks.turns import Score, take_turns
+from tests.helpers.planting import spoiled_copy
 
 _RECIPES = {
     "photos": ("sr", "--scale=4"),

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from cropfeed.records.manifest import Manifest, Source
+from cropfeed.records.manifest import Manifest, Provenance
 from cropfeed.records.output import Output, Receipt
-from cropfeed.records.shard import ShardWriter, make_record
-from cropfeed.records.storage import storage_at
-from cropfeed.transforms.decode import Decoding
+from cropfeed.records.writer import ShardWriter, make_record
+from cropfeed.storage.base import storage_at
+from cropfeed.transforms.codecs.decode import Decoding
 
 SHARDS, PER_SHARD = 5000, 200
 
@@ -25,6 +25,6 @@ def write_dataset(out: Path) -> None:
         receipts.append(Receipt(str(number), "train", shard, []))
         output.save_receipt(receipts[-1], index)
         output.storage.move(output.work_path(str(number)), shard.name)
-    source = Source("", {"alpha": "white"}, {}, None, ["train"], [], 0, {})
+    source = Provenance("", {"alpha": "white"}, {}, None, ["train"], [], 0, {})
     splits = {"train": output.publish_index("train", "raw", receipts)}
     output.commit(Manifest("sr", 2, dict.fromkeys(images, 3), {}, [source], splits), receipts)

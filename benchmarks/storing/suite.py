@@ -11,10 +11,10 @@ from PIL import Image
 from benchmarks.children import run_python
 from benchmarks.corpus import find_folders, link_images, list_images
 from benchmarks.settings import Settings
-from benchmarks.slow_store import slow_store
 from benchmarks.storing import million, turn
 from benchmarks.tables import print_table
 from benchmarks.turns import Score, take_turns
+from tests.helpers.slow_store import slow_store
 
 ENCODINGS = ("raw", "tiles", "source")
 CROP_BYTES = (192**2 + 48**2) * 3

@@ -16,9 +16,9 @@ from making import published_bytes, run_cropfeed, write_images
 
 import cropfeed
 from cropfeed.errors import BadExamples
-from cropfeed.pipelines.mailbox import Mailbox
-from cropfeed.records.storage import storage_at
+from cropfeed.pipelines.side_files import Mailbox
 from cropfeed.runners.flink_jar import download_jar
+from cropfeed.storage.base import storage_at
 
 SMALL, LARGE = (20, 24), (40, 48)
 PHOTOS = {"{}.png": LARGE}

@@ -1,0 +1,1 @@
+"""The kinds of SOURCE that a build can read."""

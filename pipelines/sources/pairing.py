@@ -1,0 +1,120 @@
+"""Joins files into examples by the fields of their names. Nothing here looks at sorted position."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cropfeed.errors import BadExample, Error
+from cropfeed.pipelines.example import Bad, Example, split_named, split_of_path
+from cropfeed.pipelines.options import SPLIT_NAME
+from cropfeed.pipelines.sources.templates import Template, Values
+from cropfeed.storage.base import File
+
+
+class Member(NamedTuple):
+    """A file, and where its name puts it."""
+
+    place: tuple[str, ...]
+    """The split folder, then the values of the fields that all templates have."""
+    variant: tuple[str, ...]
+    """The values of the fields that only the inputs have."""
+    role: int
+    split: str | None
+    file: File
+
+
+class Pairing:
+    def __init__(self, inputs: tuple[str, ...], target: str, whole_source: bool) -> None:
+        """With `whole_source`, neither a folder's name nor a `{split}` field means a split."""
+        self.templates = [Template.parse(text) for text in (*inputs, target)]
+        *given, wanted = self.templates
+        self.shared = [name for name in wanted.kinds if all(name in template.kinds for template in given)]
+        self._varying = [
+            name
+            for name in (given[0].kinds if given else ())
+            if name not in self.shared and all(name in template.kinds for template in given)
+        ]
+        self._finds_splits = not whole_source
+        self._inside_split_folders = not whole_source and not any(
+            "split" in template.kinds or split_of_path(template.text.removeprefix("./")) for template in self.templates
+        )
+        self._check()
+
+    def _check(self) -> None:
+        texts = [template.text for template in self.templates]
+        if len(set(texts)) < len(texts):
+            raise Error(f"The templates {' and '.join(texts)} name the same files twice. Give each role its own.")
+        if len(texts) > 1 and not self.shared and any(template.kinds for template in self.templates):
+            raise Error(
+                f"The templates {' and '.join(texts)} share no field, so nothing says which files belong together. "
+                "Use the same field in each, as in low/{id}.png and high/{id}.png, or give --pairs."
+            )
+        for name in self.shared + self._varying:
+            if len({template.kinds[name] == "d" for template in self.templates if name in template.kinds}) > 1:
+                raise Error(f"The templates {' and '.join(texts)} mix {{{name}}} and {{{name}:d}}. Use one in all.")
+
+    def member(self, file: File) -> Member | None:
+        """None if no template fits. Raises `BadExample` if the name could mean two things."""
+        split = split_of_path(file.path) if self._finds_splits else None
+        folder, path = file.path.split("/", 1) if split and self._inside_split_folders else ("", file.path)
+        fits = [
+            (template.specificity, role, values)
+            for role, template in enumerate(self.templates)
+            if (values := template.match(path)) is not None
+        ]
+        if not fits:
+            return None
+        fits.sort(reverse=True)
+        if len(fits) > 1 and fits[0][0] == fits[1][0]:
+            both = " and ".join(self.templates[role].text for _, role, _ in fits[:2])
+            raise BadExample(f"fits {both} equally well; make one of them more specific")
+        _, role, values = fits[0]
+        self._check_one_reading(self.templates[role], path, values)
+        if self._finds_splits and "split" in values:
+            split = split_named(values["split"]) or values["split"]
+            if not SPLIT_NAME.fullmatch(split):
+                raise BadExample(f"has {{split}} = {split!r}; a split's name has only letters, digits and _")
+        variant = tuple(values[name] for name in self._varying) if role < len(self.templates) - 1 else ()
+        return Member((folder, *(values[name] for name in self.shared)), variant, role, split, file)
+
+    def _check_one_reading(self, template: Template, path: str, values: Values) -> None:
+        """`{id}_{rest}` could read 1_2_3 as id 1 or id 1_2, and those are different partners."""
+        if len(values) == len(self.shared):
+            return
+        other = template.other_match(path) or values
+        differing = {name for name in values if values[name] != other[name]}
+        if differing - set(self.shared) and (unsure := [name for name in self.shared if name in differing]):
+            name = unsure[0]
+            raise BadExample(
+                f"fits {template.text} with {name} = {values[name]} or {other[name]}; "
+                "write {name:d} for numbers, or add literal text"
+            )
+
+    def join(self, members: list[Member]) -> Iterator[tuple[Example | Bad, list[File]]]:
+        """What the members of one place make: examples and faults, each with the files that it concerns."""
+        target_role = len(self.templates) - 1
+        targets = [member for member in members if member.role == target_role]
+        variants = defaultdict(list)
+        for member in members:
+            if member.role != target_role:
+                variants[member.variant].append(member)
+        for inputs in list(variants.values()) or [[]]:
+            group = sorted(inputs + targets, key=lambda member: (member.role, member.file))
+            files = [member.file for member in group]
+            if [member.role for member in group] == list(range(len(self.templates))):
+                split = next((member.split for member in reversed(group) if member.split), None)
+                yield Example(files[target_role // 2].path, split, tuple(files)), files
+            else:
+                yield from ((bad, files) for bad in self._faults(group))
+
+    def _faults(self, group: list[Member]) -> Iterator[Bad]:
+        by_role = [[member.file.path for member in group if member.role == role] for role in range(len(self.templates))]
+        for paths in by_role:
+            if len(paths) > 1:
+                yield Bad(
+                    paths[0], f"has the same place as {' and '.join(paths[1:])}; keep one, or narrow the template"
+                )
+        if missing := [template.text for template, paths in zip(self.templates, by_role, strict=True) if not paths]:
+            fields = ", ".join(f"{name} = {value}" for name, value in zip(self.shared, group[0].place[1:], strict=True))
+            for member in group:
+                yield Bad(member.file.path, f"has no partner: no file fits {' or '.join(missing)} with {fields}")

@@ -1,0 +1,89 @@
+"""`tfds:NAME`. The launching process asks TFDS where the dataset's files are; workers read them as plain TFRecords."""
+
+import io
+import os
+import re
+from typing import Any
+
+from cropfeed.errors import Error
+from cropfeed.pipelines.example import split_named
+from cropfeed.pipelines.options import BuildOptions
+from cropfeed.pipelines.sources.listing import Tree
+from cropfeed.pipelines.sources.records import Features, RecordSource
+from cropfeed.storage.base import Storage
+from cropfeed.transforms.codecs.decode import Decoded, probe
+
+PREFIX = "tfds:"
+
+
+class TfdsImages(RecordSource):
+    """`--input` and `--target` name image features."""
+
+    def __init__(self, source: str, out: Storage, options: BuildOptions, paired: bool) -> None:
+        builder = _prepared(source.removeprefix(PREFIX), may_download=not options.dry_run)
+        super().__init__(Tree.at(os.fspath(builder.data_dir), out), options)
+        self.address = source
+        if not _is_tfrecord(builder):
+            raise Error(
+                f"{source} is stored as {builder.info.file_format.value}. Prepare it with file_format='tfrecord'."
+            )
+        self._file_start = f"{builder.name}-"
+        self._names = _chosen_features(source, sorted(_image_features(builder.info.features)), options, paired)
+        self.input_count = len(self._names) - 1
+
+    def _split_of(self, path: str) -> str | None:
+        name = path.removeprefix(self._file_start).rpartition(".tfrecord")[0]
+        return split_named(name) or re.sub(r"\W", "_", name, flags=re.ASCII)
+
+    def _wanted(self) -> dict[str, tuple[type, int]]:
+        return dict.fromkeys(self._names, (memoryview, 1))
+
+    def _unpack(self, features: Features, sketches: bool) -> list[Decoded]:
+        files = [bytes(features[name][0]) for name in self._names]
+        if sketches:
+            return [self._sketch(*probe(io.BytesIO(file))) for file in files]
+        return [self._decoded(file) for file in files]
+
+
+def _prepared(name: str, may_download: bool) -> Any:
+    try:
+        import tensorflow_datasets as tfds
+    except ModuleNotFoundError:
+        raise Error(f"SOURCE {PREFIX}{name} needs TensorFlow Datasets. Install cropfeed's extra `tfds`.") from None
+    try:
+        try:
+            # Unlike tfds.builder, this looks only at the disk.
+            return tfds.core.read_only_builder.builder_from_files(name)
+        except tfds.core.DatasetNotFoundError:
+            if not may_download:
+                raise ValueError("it is not prepared yet, and a dry run downloads nothing") from None
+            builder = tfds.builder(name)
+            builder.download_and_prepare()
+            return builder
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        raise Error(f"TFDS cannot provide {name!r}: {reason}. Check the name, and TFDS_DATA_DIR.") from error
+
+
+def _is_tfrecord(builder: Any) -> bool:
+    return builder.info.file_format is None or builder.info.file_format.value == "tfrecord"
+
+
+def _image_features(feature: Any, path: str = "") -> list[str]:
+    import tensorflow_datasets as tfds
+
+    if isinstance(feature, tfds.features.FeaturesDict):
+        return [found for name, part in feature.items() for found in _image_features(part, f"{path}/{name}")]
+    # TFDS packs the bytes of float images into RGBA, which is no picture.
+    return [path[1:]] if isinstance(feature, tfds.features.Image) and feature.np_dtype != "float32" else []
+
+
+def _chosen_features(source: str, images: list[str], options: BuildOptions, paired: bool) -> list[str]:
+    target = options.target or (images[0] if len(images) == 1 else "image")
+    names = [*options.input, target]
+    if not set(names) <= set(images) or paired != bool(options.input):
+        flags = "--input and --target" if paired else "--target"
+        raise Error(
+            f"{source} has the image features: {', '.join(images) or 'none'}. Name the right ones with {flags}."
+        )
+    return names

@@ -1,0 +1,71 @@
+"""Reads every byte of a dataset, and compares it with the checksums."""
+
+from collections.abc import Callable
+from functools import partial
+
+from cropfeed.errors import DamagedDataset, Error, explain_os_errors
+from cropfeed.records import tfrecord
+from cropfeed.records.manifest import Manifest, Shard, digest
+from cropfeed.records.reader import SplitReader
+from cropfeed.storage.base import Address, File, Storage, storage_at
+from cropfeed.transforms.threads import map_in_order, usable_cores
+
+_RERUN = "Run the build again: it remakes this shard."
+_DELETE = "Delete this file and run the build again: it remakes this shard alone."
+
+
+def verify(path: Address, progress: Callable[[int, int], None] | None = None) -> list[str]:
+    """One message for each damaged file of the dataset, with the way to mend it. The list is empty if all is sound.
+
+    `progress` is called with the examples checked so far, and their total.
+    """
+    with explain_os_errors():
+        storage = storage_at(path)
+        try:
+            manifest = Manifest.read(storage)
+        except DamagedDataset as error:
+            return [str(error)]
+        findings: list[str] = []
+        done = 0
+        for name, split in manifest.splits.items():
+            faults = map_in_order(partial(_fault_of, storage), split.shards, usable_cores())
+            for shard, fault in zip(split.shards, faults, strict=True):
+                findings += [f"{storage.address(shard.name)} {fault}"] if fault else []
+                done += shard.examples
+                if progress:
+                    progress(done, sum(split.examples for split in manifest.splits.values()))
+            # A reader would make do with a replaced copy of the index, which a later build may delete.
+            if storage.size(split.index.name) is None:
+                findings.append(f"{storage.address(split.index.name)} is missing. Run the build again to remake it.")
+            try:
+                SplitReader(storage, manifest, name)
+            except DamagedDataset as error:
+                named = [storage.address(file) for file in split.file_names() if file in str(error)]
+                findings += [] if any(finding.startswith(tuple(named)) for finding in findings) else [str(error)]
+        if findings and Manifest.read(storage) != manifest:
+            raise Error(f"{storage.root} was rebuilt while it was being verified. Run this again.")
+    return findings
+
+
+def _fault_of(storage: Storage, shard: Shard) -> str | None:
+    size = storage.size(shard.name)
+    if size != shard.bytes:
+        return f"is missing. {_RERUN}" if size is None else f"has {size:,} bytes instead of {shard.bytes:,}. {_RERUN}"
+    return storage.retrying(shard.name, partial(_fault_in_records, storage, shard))
+
+
+def _fault_in_records(storage: Storage, shard: Shard) -> str | None:
+    checksums = []
+    with storage.open(File(shard.name, shard.bytes, ""), whole=True) as file:
+        try:
+            for start, length in tfrecord.find_records(file, shard.bytes):
+                file.seek(start)
+                record = file.read(length)
+                try:
+                    tfrecord.unframe(record)
+                except ValueError:
+                    return f"has a damaged record at byte {start:,}. {_DELETE}"
+                checksums.append(record[-tfrecord.FOOTER_BYTES :])
+        except ValueError as error:
+            return f"{error}. {_DELETE}"
+    return None if digest(*checksums) == shard.checksum else f"holds other records than the manifest says. {_DELETE}"

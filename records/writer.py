@@ -1,0 +1,87 @@
+"""Writes examples as one TFRecord shard, and notes where their pixels lie."""
+
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from cropfeed.records import tfrecord
+from cropfeed.records.encodings import ENCODINGS
+from cropfeed.records.index import Index, key_bytes, row_type
+from cropfeed.records.manifest import Shard, digest
+from cropfeed.transforms.codecs.decode import Decoding
+from cropfeed.transforms.image import Image
+
+SHARD_SUFFIX = ".tfrecord"
+
+
+class Record(NamedTuple):
+    """A framed example. `columns` are its index entries, with offsets from the start of the record."""
+
+    key: bytes
+    pieces: list[tfrecord.Piece]
+    columns: dict[str, int]
+
+
+class FramePlace(NamedTuple):
+    clip: str
+    number: int
+    ends_scene: bool
+
+
+def make_record(
+    key: str,
+    images: dict[str, Image],
+    files: dict[str, bytes],
+    encoding: str,
+    decoding: Decoding,
+    place: FramePlace | None = None,
+) -> Record:
+    """Does all the work for one example that needs no place in the file, so that threads can share it.
+
+    `files` has the original file of each role whose pixels no step has changed.
+    """
+    features: dict[str, tfrecord.Feature] = {"key": key_bytes(key)}
+    columns: dict[str, int] = {}
+    if place:
+        clip, number, ends_scene = key_bytes(place.clip), place.number, int(place.ends_scene)
+        features |= {"clip": clip, "frame": [number], "ends_scene": [ends_scene]}
+        columns |= {"clip": int(digest(clip)[:16], 16), "frame": number, "ends_scene": ends_scene}
+    for role, image in images.items():
+        pixels = ENCODINGS[encoding].write(image, files.get(role), decoding)
+        features |= {
+            f"{role}/shape": list(image.shape),
+            f"{role}/dtype": image.dtype.name.encode(),
+            f"{role}/encoding": encoding.encode(),
+            f"{role}/pixels": pixels,
+        }
+        sizes = {"length": len(pixels), "height": image.shape[0], "width": image.shape[1], "itemsize": image.itemsize}
+        columns |= {f"{role}/{column}": value for column, value in sizes.items()}
+    payload, offsets = tfrecord.serialize(features)
+    columns |= {f"{role}/offset": tfrecord.HEADER_BYTES + offsets[f"{role}/pixels"] for role in images}
+    return Record(key_bytes(key), tfrecord.frame(payload), columns)
+
+
+class ShardWriter:
+    def __init__(self, file: BinaryIO, roles: list[str], is_video: bool = False) -> None:
+        self._file = file
+        self._row_type = row_type(roles, is_video)
+        self._rows: list[tuple[int, ...]] = []
+        self._keys = bytearray()
+        self._checksums = bytearray()
+        self._bytes = 0
+
+    def add(self, record: Record) -> None:
+        row = {name: value + self._bytes * name.endswith("/offset") for name, value in record.columns.items()}
+        row |= {"shard": 0, "key_start": len(self._keys), "key_length": len(record.key)}
+        self._rows.append(tuple(row[name] for name in self._row_type.names or ()))
+        self._keys += record.key
+        self._checksums += bytes(record.pieces[-1])
+        self._file.writelines(record.pieces)  # type: ignore[arg-type]
+        self._bytes += sum(map(len, record.pieces))
+
+    def finish(self, split: str) -> tuple[Shard, Index]:
+        checksum = digest(bytes(self._checksums))
+        # Named for its content: a name never comes to mean other pixels, whatever is rebuilt beside a reader.
+        name = f"{split}-{checksum}{SHARD_SUFFIX}"
+        shard = Shard(name, len(self._rows), self._bytes, checksum, self._checksums[-tfrecord.FOOTER_BYTES :].hex())
+        return shard, Index(np.array(self._rows, self._row_type), np.frombuffer(self._keys, np.uint8))

@@ -1,0 +1,1 @@
+"""Files on a local disk, in a bucket or on a web server, behind one interface."""

@@ -1,0 +1,123 @@
+"""Storage on a mounted file system."""
+
+import fcntl
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from cropfeed.storage.base import File, Folder, Storage
+
+PARTIAL_SUFFIX = ".partial"
+DANGLING = "dangling"
+"""The stamp of a link that leads nowhere."""
+
+
+class LocalStorage(Storage):
+    is_remote = False
+
+    def __init__(self, root: str) -> None:
+        self.root = os.path.realpath(os.path.expanduser(root))
+
+    def entries(self, folder: str = "") -> Iterator[File | Folder]:
+        prefix = f"{folder}/" if folder else ""
+        try:
+            listing = os.scandir(self.address(folder))
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        with listing:
+            for entry in listing:
+                try:
+                    found = self.stat(prefix + entry.name)
+                except PermissionError:
+                    # Such as another user's .gvfs, which nobody else may even look at.
+                    if entry.name.startswith("."):
+                        continue
+                    raise
+                if found and not (isinstance(found, Folder) and self._is_loop(found.path)):
+                    yield found
+
+    def _is_loop(self, folder: str) -> bool:
+        """Whether `folder` is a link to a folder that is on the way to it."""
+        path = Path(self.address(folder))
+        return path.is_symlink() and any(
+            parent.resolve().is_relative_to(path.resolve()) for parent in path.parents[: folder.count("/") + 1]
+        )
+
+    def walk(self, folder: str, descend: Callable[[str], bool]) -> Iterator[File]:
+        waiting = [folder]
+        while waiting:
+            for entry in self.entries(waiting.pop()):
+                if isinstance(entry, File):
+                    yield entry
+                elif descend(entry.path):
+                    waiting.append(entry.path)
+
+    def stat(self, path: str) -> File | Folder | None:
+        address = self.address(path)
+        try:
+            status = os.stat(address)
+        except PermissionError:
+            raise
+        except OSError as error:
+            if os.path.islink(address):
+                return File(path, 0, DANGLING)
+            if isinstance(error, FileNotFoundError | NotADirectoryError):
+                return None
+            raise
+        if stat.S_ISDIR(status.st_mode):
+            return Folder(path)
+        # The change time shows files that were swapped by renaming, which keeps their size and modification time.
+        return File(path, status.st_size, f"{status.st_mtime_ns}:{status.st_ctime_ns}")
+
+    def open(self, file: File, whole: bool = False) -> BinaryIO:
+        return open(self.address(file.path), "rb")
+
+    def read(self, path: str, start: int = 0, length: int | None = None) -> bytes:
+        with open(self.address(path), "rb") as file:
+            file.seek(start)
+            return file.read(-1 if length is None else length)
+
+    @contextmanager
+    def create(self, path: str) -> Iterator[BinaryIO]:
+        final = self.address(path)
+        partial = f"{final}.{os.urandom(4).hex()}{PARTIAL_SUFFIX}"
+        os.makedirs(os.path.dirname(final), exist_ok=True)
+        try:
+            with open(partial, "wb") as file:
+                yield file
+            os.replace(partial, final)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(partial)
+
+    def move(self, old: str, new: str) -> None:
+        os.makedirs(os.path.dirname(self.address(new)), exist_ok=True)
+        os.replace(self.address(old), self.address(new))
+
+    def remove(self, paths: list[str]) -> None:
+        for path in paths:
+            Path(self.address(path)).unlink(missing_ok=True)
+
+    @contextmanager
+    def lock(self, path: str) -> Iterator[None]:
+        os.makedirs(os.path.dirname(self.address(path)), exist_ok=True)
+        # The kernel frees this lock however the process ends.
+        with open(self.address(path), "a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            yield
+
+    def free_bytes(self) -> int | None:
+        root = Path(self.root)
+        return shutil.disk_usage(next(folder for folder in (root, *root.parents) if folder.exists())).free
+
+    def flush(self, paths: list[str]) -> None:
+        for path in paths:
+            descriptor = os.open(self.address(path), os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)

@@ -1,0 +1,118 @@
+"""Reads and writes single image files, with the same decoding as a build."""
+
+import io
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cropfeed.errors import BadExample, Error
+from cropfeed.transforms.codecs.colour import quantise
+from cropfeed.transforms.codecs.decode import Decoding, checked_range, decode
+from cropfeed.transforms.image import Image
+
+_SIXTEEN_BIT_SUFFIXES = ("png", "tif", "tiff", "npy")
+_JPEG = {"format": "JPEG", "quality": 95, "subsampling": 0}
+_PILLOW_OPTIONS: dict[str, dict[str, Any]] = {
+    "jpg": _JPEG,
+    "jpeg": _JPEG,
+    "webp": {"format": "WEBP", "lossless": True},
+    "bmp": {"format": "BMP"},
+    **{suffix: {"format": "PPM"} for suffix in ("pgm", "ppm", "pnm")},
+}
+
+
+def read_image(
+    path: str | os.PathLike[str],
+    *,
+    grey: bool = False,
+    alpha: str = "white",
+    float_range: tuple[float, float] | None = None,
+    to_srgb: bool = False,
+) -> Image:
+    """Gives the pixels that a build would store for this file: HWC, uint8 or uint16, RGB or one channel if `grey`.
+
+    With `to_srgb`, a file that has another colour profile is converted to sRGB.
+
+    Raises:
+        cropfeed.Error: The file cannot be read, or is no whole image.
+    """
+    decoding = Decoding(grey, alpha, float_range, to_srgb)
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise Error(f"{path}: cannot be read: {error.strerror or error}") from error
+    try:
+        return decode(data, decoding)
+    except BadExample as error:
+        raise BadExample(f"{path}: {error}") from None
+
+
+def write_image(path: str | os.PathLike[str], image: ArrayLike, *, value_range: tuple[float, float] = (0, 1)) -> None:
+    """Saves an array or tensor of shape HW, or HWC with 1 or 3 channels, in the format that the suffix names.
+
+    uint8 is saved as it is, and so is uint16, to PNG, TIFF or NPY. Floats are mapped from `value_range` to 8 bits,
+    rounded and clipped. Only JPEG loses anything.
+
+    Raises:
+        cropfeed.Error: The image or the suffix is of no kind named here, or the file cannot be written.
+    """
+    try:
+        data = _encode(_as_pixels(image, value_range), Path(path).suffix[1:].lower())
+        Path(path).write_bytes(data)
+    except (Error, OSError, ValueError) as error:
+        raise Error(f"{path}: cannot be written: {getattr(error, 'strerror', None) or error}") from error
+
+
+def encode_png(image: Image) -> bytes:
+    """Gives a PNG file of a uint8 or uint16 HWC image with 1 or 3 channels.
+
+    >>> decode(encode_png(np.full((1, 1, 3), 300, np.uint16))).tolist()
+    [[[300, 300, 300]]]
+    """
+    import imagecodecs
+
+    return bytes(imagecodecs.png_encode(np.ascontiguousarray(_without_lone_channel(image))))
+
+
+def _as_pixels(image: ArrayLike, value_range: tuple[float, float]) -> Image:
+    array = np.asarray(image)
+    if array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,)) or array.size == 0:
+        raise Error(f"the image has shape {array.shape}; pass one image as (H, W), (H, W, 1) or (H, W, 3)")
+    array = np.atleast_3d(array)
+    if array.dtype.kind == "u" and array.itemsize <= 2:
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
+    if "float" not in array.dtype.name:  # by name, since NumPy does not count bfloat16 as a float
+        raise Error(f"the image is {array.dtype.name}; cast it to uint8, uint16 or floats")
+    if np.isnan(array).any():
+        raise Error("the image holds NaN; replace them, for example with numpy.nan_to_num")
+    return quantise(array, *checked_range("value_range", value_range), np.uint8)
+
+
+def _encode(image: Image, suffix: str) -> bytes:
+    if suffix not in _SIXTEEN_BIT_SUFFIXES and suffix not in _PILLOW_OPTIONS:
+        known = ", ".join(f".{each}" for each in (*_SIXTEEN_BIT_SUFFIXES, *_PILLOW_OPTIONS))
+        raise Error(f"its suffix names no format; use one of {known}")
+    if image.dtype == np.uint16 and suffix not in _SIXTEEN_BIT_SUFFIXES:
+        raise Error(f".{suffix} is written with 8 bits and the image has 16; use .png or .tif")
+    if suffix == "png":
+        return encode_png(image)
+    file = io.BytesIO()
+    if suffix == "npy":
+        np.save(file, image)
+    elif suffix in _PILLOW_OPTIONS:
+        import PIL.Image
+
+        PIL.Image.fromarray(_without_lone_channel(image)).save(file, **_PILLOW_OPTIONS[suffix])
+    else:
+        import tifffile
+
+        photometric = "rgb" if image.shape[2] == 3 else "minisblack"
+        tifffile.imwrite(file, _without_lone_channel(image), photometric=photometric, compression="zlib", metadata=None)
+    return file.getvalue()
+
+
+def _without_lone_channel(image: Image) -> Image:
+    return image[..., 0] if image.shape[2] == 1 else image

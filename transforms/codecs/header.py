@@ -1,0 +1,183 @@
+"""What the readers of all formats share: access to a file's bytes, and what its header says."""
+
+import io
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from cropfeed.errors import BadExample
+
+MAX_PIXELS = 200_000_000
+ORIENTATION_TAG = 274
+
+_BLOCK = 1024
+_EXIF_TYPES = {1: "B", 4: "I", 9: "I"}
+# No codec takes more than this for its own state, and for each pixel.
+_CODEC_BYTES, _CODEC_BYTES_PER_PIXEL = 128 << 20, 16
+
+
+class Layout(NamedTuple):
+    """An image as it is stored, before it is turned upright."""
+
+    height: int
+    width: int
+    itemsize: int
+    orientation: int = 1
+    pages: int = 1
+    """How many pages make the one image: 3 where each colour has its own."""
+
+
+def truncated() -> BadExample:
+    return BadExample("is truncated; copy or download it again")
+
+
+def damaged(detail: object) -> BadExample:
+    return BadExample(f"is damaged ({detail}); replace it or leave it out")
+
+
+def unreadable(what: str) -> BadExample:
+    return BadExample(f"is {what}, which cropfeed cannot read; export it to PNG")
+
+
+def unknown_bands(count: int, names: str, remedy: str = "save the wanted ones as a grey or RGB image") -> BadExample:
+    return BadExample(f"holds {count} bands ({names}), which are not known to be grey, RGB or alpha; {remedy}")
+
+
+def damaged_by(error: Exception) -> BadExample:
+    return damaged(" ".join(str(error).split())[:120] or type(error).__name__)
+
+
+@contextmanager
+def as_damage(*kinds: type[Exception]) -> Iterator[None]:
+    """Wraps a call to a library that reports bad bytes with these kinds of error. Any other error passes through."""
+    try:
+        yield
+    except kinds as error:
+        raise damaged_by(error) from None
+
+
+def require_memory(pixels: int = 0) -> None:
+    """Raises `MemoryError` if a codec that has just failed on an image of this size may have lacked memory.
+
+    libjpeg, libwebp, libdeflate and LittleCMS report a failed allocation with the same error as bad bytes.
+    """
+    np.empty(_CODEC_BYTES + _CODEC_BYTES_PER_PIXEL * pixels, np.uint8)
+
+
+def check_size(height: int, width: int) -> None:
+    """Refuses a size that is empty, or too large to be given memory on a header's word."""
+    if height < 1 or width < 1:
+        raise damaged(f"its header claims {width}x{height} pixels")
+    if height * width > MAX_PIXELS:
+        raise BadExample(
+            f"claims {width}x{height} pixels, over the limit of {MAX_PIXELS // 10**6} megapixels; "
+            "if that is true, cut it into tiles"
+        )
+
+
+class FileBytes:
+    """Random access to a file, in which a wild offset is the file's end and not an error of the system.
+
+    `failure` keeps what the file itself raised, since parsers swallow errors or disguise them as damage.
+    """
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.failure: Exception | None = None
+        self._file = file
+        self._block, self._block_start = b"", 0
+        try:
+            self.size = file.seek(0, io.SEEK_END)
+        except Exception as error:
+            self.failure = error
+            raise
+
+    def up_to(self, offset: int, count: int) -> bytes:
+        """Gives `count` bytes from `offset`, or as many as the file has."""
+        start = offset - self._block_start
+        if start >= 0 and start + count <= len(self._block):
+            return self._block[start : start + count]
+        if not 0 <= offset < self.size:
+            return b""
+        wanted = min(max(count, _BLOCK), self.size - offset)
+        try:
+            self._file.seek(offset)
+            block = self._file.read(wanted)
+            while len(block) < wanted and (more := self._file.read(wanted - len(block))):
+                block += more
+        except Exception as error:
+            self.failure = error
+            raise
+        self._block, self._block_start = block, offset
+        return block[:count]
+
+    def exactly(self, offset: int, count: int) -> bytes:
+        """Gives `count` bytes from `offset`, or refuses the file as truncated."""
+        data = self.up_to(offset, count)
+        if len(data) < count:
+            raise truncated()
+        return data
+
+    def unpack(self, fields: str, offset: int) -> tuple[Any, ...]:
+        return struct.unpack(fields, self.exactly(offset, struct.calcsize(fields)))
+
+
+class FileBytesIO(io.RawIOBase):
+    """A `FileBytes` for the libraries that want a file."""
+
+    def __init__(self, source: FileBytes) -> None:
+        self._source = source
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, int(offset) + (0, self._position, self._source.size)[whence])
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._source.up_to(self._position, self._source.size if size < 0 else int(size))
+        self._position += len(data)
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        target = memoryview(buffer).cast("B")
+        data = self.read(len(target))
+        target[: len(data)] = data
+        return len(data)
+
+
+def exif_orientation(exif: bytes) -> int:
+    """Gives the orientation, 1 to 8, in an EXIF block. One that is missing or broken is 1, as in a viewer."""
+    value = exif_value(exif, ORIENTATION_TAG)
+    return value if value in range(1, 9) else 1
+
+
+def exif_value(exif: bytes, *tags: int, field: str | None = None) -> Any:
+    """Gives the number or short text of the last tag, or None. The tags before it lead to its directory.
+
+    `field` is the value's format for `struct`, where the type of the tag does not give it.
+    """
+    exif = exif.removeprefix(b"Exif\0\0")
+    order = "<" if exif.startswith(b"II") else ">"
+    try:
+        (value,) = struct.unpack_from(order + "I", exif, 4)
+        for wanted in tags:
+            (count,) = struct.unpack_from(order + "H", exif, value)
+            for entry in range(value + 2, value + 2 + 12 * count, 12):
+                tag, kind = struct.unpack_from(order + "HH", exif, entry)
+                if tag == wanted:
+                    layout = (field or _EXIF_TYPES.get(kind, "H")) if wanted == tags[-1] else "I"
+                    (value,) = struct.unpack_from(order + layout, exif, entry + 8)
+                    break
+            else:
+                return None
+    except struct.error:
+        return None
+    return value

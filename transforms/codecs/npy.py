@@ -1,0 +1,135 @@
+"""Reads NPY and NPZ. The header is matched as text, so nothing in a file is ever evaluated or unpickled."""
+
+import io
+import math
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cropfeed.errors import BadExample
+from cropfeed.transforms.codecs import colour
+from cropfeed.transforms.codecs.header import FileBytes, FileBytesIO, Layout, as_damage, check_size, damaged, truncated
+
+_MAGIC = b"\x93NUMPY"
+_LONGEST_HEADER = 1 << 14
+_LARGEST_COMPRESSED_ARRAY = 1 << 30
+_READ_BLOCK = 1 << 22
+# zipfile raises NotImplementedError for a version or flag that it does not know.
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeDecodeError)
+_ENCRYPTED = 1
+_TYPE = re.compile(rb"""['"]descr['"]:\s*['"]([<>|=]?(?:b1|[ui][1248]|f[248])|\|O)['"]""")
+_ORDER = re.compile(rb"""['"]fortran_order['"]:\s*(True|False)""")
+_SHAPE = re.compile(rb"""['"]shape['"]:\s*\(([\d\sL,]*)\)""")
+
+
+class _Array(NamedTuple):
+    shape: tuple[int, int, int]
+    dtype: np.dtype[Any]
+    fortran_order: bool
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def read_layout(source: FileBytes) -> Layout:
+    with _open_array(source) as (array, _):
+        return Layout(*array.shape[:2], min(array.dtype.itemsize, 2))
+
+
+def read_samples(data: bytes) -> NDArray[Any]:
+    with _open_array(FileBytes(io.BytesIO(data))) as (array, file):
+        stored = np.empty(array.size, np.uint8)
+        for start in range(0, array.size, _READ_BLOCK):
+            block = stored[start : start + _READ_BLOCK]
+            values = file.read(len(block))
+            if len(values) < len(block):
+                raise truncated()
+            block[:] = np.frombuffer(values, np.uint8)
+    samples = stored.view(array.dtype).reshape(array.shape, order="F" if array.fortran_order else "C")
+    return colour.stretch(samples.view(np.uint8), 1) if array.dtype == bool else samples
+
+
+def count_frames(data: bytes) -> int:
+    """Counts the arrays of an NPZ file that are images too. A label or a matrix of 3x3 or 4x4 numbers is none."""
+    if data.startswith(_MAGIC):
+        return 1
+    count = 0
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        chosen = _choose_member(archive)
+        for member in archive.infolist():
+            if member is not chosen and _is_readable(member):
+                with suppress(BadExample, ValueError, *_ZIP_ERRORS), archive.open(member) as file:
+                    count += min(_read_header(file).shape[:2]) > 4
+    return 1 + count
+
+
+def _is_readable(member: zipfile.ZipInfo) -> bool:
+    # Only these two methods let zipfile bound what it decompresses.
+    is_bounded = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+    return is_bounded and not member.flag_bits & _ENCRYPTED
+
+
+@contextmanager
+def _open_array(source: FileBytes) -> Iterator[tuple[_Array, IO[bytes]]]:
+    """Gives the checked header of the file's image, and a file that stands at its values."""
+    whole: Any = FileBytesIO(source)
+    if source.up_to(0, len(_MAGIC)) == _MAGIC:
+        array = _read_header(whole)
+        if whole.tell() + array.size > source.size:
+            raise truncated()
+        yield array, whole
+        return
+    with as_damage(*_ZIP_ERRORS), zipfile.ZipFile(whole) as archive:
+        member = _choose_member(archive)
+        if not _is_readable(member):
+            raise BadExample("is compressed in a way that NumPy does not write; save it with numpy.savez_compressed")
+        with archive.open(member) as file:
+            array = _read_header(file)
+            # Reading to the very end is also what makes zipfile test the checksum.
+            if file.tell() + array.size != member.file_size:
+                raise damaged("its array is not of the size that its header claims")
+            if array.size > max(_LARGEST_COMPRESSED_ARRAY, source.size):
+                raise BadExample(f"unpacks to {array.size / 2**30:.1f} GiB, over the limit of 1 GiB; save it as .npy")
+            yield array, file
+
+
+def _choose_member(archive: zipfile.ZipFile) -> zipfile.ZipInfo:
+    arrays = {info.filename[:-4]: info for info in archive.infolist() if info.filename.endswith(".npy")}
+    if not arrays:
+        raise BadExample("is a zip archive with no array in it; unpack it")
+    if len(arrays) > 1 and "arr_0" not in arrays:
+        names = ", ".join(map(repr, list(arrays)[:5]))
+        raise BadExample(f"holds {len(arrays)} arrays ({names}); save the image alone, or as arr_0")
+    return arrays.get("arr_0") or next(iter(arrays.values()))
+
+
+def _read_header(file: IO[bytes]) -> _Array:
+    lead = file.read(len(_MAGIC) + 2)
+    length = int.from_bytes(file.read(2 if lead.startswith(_MAGIC + b"\1") else 4), "little")
+    text = file.read(min(length, _LONGEST_HEADER))
+    described, order, shape = _TYPE.search(text), _ORDER.search(text), _SHAPE.search(text)
+    if not (lead.startswith(_MAGIC) and len(text) == length and text.endswith(b"\n") and order and shape):
+        raise damaged("its NumPy header is incomplete")
+    dtype = np.dtype(described[1].decode()) if described else None
+    if dtype is not None and dtype.hasobject:
+        raise BadExample("holds pickled objects, which cropfeed never loads; save a plain array of numbers")
+    if dtype is None or not (dtype.kind in "bf" or (dtype.kind == "u" and dtype.itemsize <= 2)):
+        held = "values that are no plain numbers" if dtype is None else f"{dtype.name} values, whose range is unknown"
+        raise BadExample(f"holds {held}; save it as uint8, uint16 or floats")
+    return _Array(_image_shape(tuple(map(int, re.findall(rb"\d{1,20}", shape[1])))), dtype, order[1] == b"True")
+
+
+def _image_shape(shape: tuple[int, ...]) -> tuple[int, int, int]:
+    # Four channels are refused too: in restoration they are a packed Bayer mosaic as often as RGBA.
+    if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)):
+        hint = ", with transpose(1, 2, 0)" if len(shape) == 3 and shape[0] in (1, 3) else ""
+        raise BadExample(f"holds an array of shape {shape}; save it as (H, W), (H, W, 1) or (H, W, 3){hint}")
+    check_size(shape[0], shape[1])
+    return shape[0], shape[1], math.prod(shape[2:])

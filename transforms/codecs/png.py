@@ -1,0 +1,209 @@
+"""Reads PNG, with libdeflate and `png_unfilter`."""
+
+import struct
+import zlib
+from typing import NamedTuple
+
+import imagecodecs
+import numpy as np
+from numpy.typing import NDArray
+
+from cropfeed.transforms.codecs import colour
+from cropfeed.transforms.codecs.header import (
+    FileBytes,
+    Layout,
+    damaged,
+    exif_orientation,
+    require_memory,
+    truncated,
+    unreadable,
+)
+from cropfeed.transforms.codecs.profiles import Profile, chromaticity_profile, cicp_profile, embedded_profile
+from cropfeed.transforms.image import Image
+
+_SIGNATURE_SIZE = 8
+_FRAMING = 12  # a chunk's length, type and checksum
+_INDEXED = 3
+_CHANNELS = {0: 1, 2: 3, _INDEXED: 1, 4: 2, 6: 4}
+_DEPTHS = {0: (1, 2, 4, 8, 16), 2: (8, 16), _INDEXED: (1, 2, 4, 8), 4: (8, 16), 6: (8, 16)}
+# Each pass of an image: its first row and column, and the steps between its rows and columns.
+_ONE_PASS = ((0, 0, 1, 1),)
+_ADAM7 = ((0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1))
+_BEST_DEFLATE_RATIO = 1032
+_SURPLUS = 4096  # bytes that a sloppy encoder may have compressed after the last row
+_LARGEST_PROFILE = 1 << 24
+_UNIT = 100_000  # of the numbers in gAMA and cHRM
+
+
+class _Format(NamedTuple):
+    width: int
+    height: int
+    bits: int
+    colour_type: int
+    compression: int
+    filtering: int
+    interlaced: int
+
+    def row_size(self, width: int) -> int:
+        return (width * _CHANNELS[self.colour_type] * self.bits + 7) // 8
+
+
+def read_layout(source: FileBytes) -> Layout:
+    png = _read_format(source.exactly(_SIGNATURE_SIZE, _FRAMING + 13))
+    return Layout(png.height, png.width, 2 if png.bits == 16 else 1, _find_orientation(source))
+
+
+def read_samples(data: bytes) -> Image:
+    png = _read_format(data[_SIGNATURE_SIZE : _SIGNATURE_SIZE + _FRAMING + 13])
+    chunks = _read_chunks(data)
+    samples = _decompress(png, chunks[b"IDAT"])
+    transparent = chunks[b"tRNS"]
+    if png.colour_type == _INDEXED:
+        if len(chunks[b"PLTE"]) % 3:
+            raise damaged("its palette is incomplete")
+        palette = np.frombuffer(chunks[b"PLTE"], np.uint8).reshape(-1, 3)
+        if transparent:
+            alpha = np.frombuffer(transparent.ljust(len(palette), b"\xff"), np.uint8, len(palette))
+            palette = np.column_stack([palette, alpha])
+        return colour.look_up(samples[..., 0], palette)
+    top = 2**png.bits - 1
+    if png.colour_type in (0, 2) and len(transparent) == 2 * samples.shape[2]:
+        opaque = (samples != (np.frombuffer(transparent, ">u2") & top)).any(axis=2)
+        samples = np.dstack([samples, opaque * samples.dtype.type(top)])
+    return colour.stretch(samples, top)
+
+
+def count_frames(data: bytes) -> int:
+    chunks = _chunks_before_pixels(data)
+    # Without a frame control before it, the image that we read is a picture apart from the animation.
+    return max(1, int.from_bytes(chunks.get(b"acTL", b"")[:4]) + (b"fcTL" not in chunks))
+
+
+def read_profile(data: bytes) -> Profile | None:
+    """Takes the colour chunks in the order of precedence that the standard gives them."""
+    chunks = _chunks_before_pixels(data)
+    if len(code_points := chunks.get(b"cICP", b"")) == 4 and (profile := cicp_profile(*code_points[:2])):
+        return profile
+    if b"iCCP" in chunks:
+        try:
+            icc = zlib.decompressobj().decompress(chunks[b"iCCP"].partition(b"\0")[2][1:], _LARGEST_PROFILE)
+        except zlib.error:
+            require_memory()
+            icc = b""
+        is_colour = _read_format(data[_SIGNATURE_SIZE : _SIGNATURE_SIZE + _FRAMING + 13]).colour_type & 2
+        if profile := embedded_profile(icc, 3 if is_colour else 1):
+            return profile
+    gamma, points = int.from_bytes(chunks.get(b"gAMA", b"")[:4]), chunks.get(b"cHRM", b"")
+    if b"sRGB" in chunks or not (gamma or points):
+        return None
+    chromaticities = tuple(value / _UNIT for value in struct.unpack(">8I", points)) if len(points) == 32 else None
+    return chromaticity_profile(chromaticities, _UNIT / gamma if gamma else None)
+
+
+def _chunks_before_pixels(data: bytes) -> dict[bytes, bytes]:
+    chunks, position = {}, _SIGNATURE_SIZE
+    while position + _FRAMING <= len(data):
+        length, kind = struct.unpack_from(">I4s", data, position)
+        if kind == b"IDAT":
+            break
+        chunks[kind] = data[position + 8 : position + 8 + length]
+        position += length + _FRAMING
+    return chunks
+
+
+def _read_format(chunk: bytes) -> _Format:
+    if chunk[4:8] == b"CgBI":
+        raise unreadable("in Apple's own variant of PNG")
+    if chunk[4:8] != b"IHDR":
+        raise damaged("it does not begin with a PNG header")
+    png = _Format._make(struct.unpack_from(">IIBBBBB", chunk, 8))
+    if png.bits not in _DEPTHS.get(png.colour_type, ()) or png.compression or png.filtering or png.interlaced > 1:
+        raise damaged("its header names no kind of PNG")
+    return png
+
+
+def _find_orientation(source: FileBytes) -> int:
+    """Looks for EXIF on both sides of the pixels: ImageMagick puts it behind them."""
+    position, may_leap = _SIGNATURE_SIZE, True
+    while True:
+        length, kind = struct.unpack(">I4s", source.exactly(position, 8))
+        if kind == b"IEND":
+            return 1
+        if kind == b"eXIf":
+            return exif_orientation(source.exactly(position + 8, length))
+        step = length + _FRAMING
+        if kind == b"IDAT" and may_leap:
+            # Encoders cut the pixels into chunks of one size, so one leap saves hundreds of reads.
+            may_leap = False
+            last = position + (source.size - _FRAMING - 1 - position) // step * step
+            if last > position and source.up_to(last, 8)[4:] == b"IDAT":
+                step = last - position
+        position += step
+
+
+def _read_chunks(data: bytes) -> dict[bytes, bytes]:
+    """Gives the checked contents of the chunks that decide pixels. Damage to any other does no harm."""
+    parts: dict[bytes, list[memoryview]] = {kind: [] for kind in (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")}
+    view, position = memoryview(data), _SIGNATURE_SIZE
+    while not parts[b"IEND"]:
+        if position + _FRAMING > len(data):
+            raise truncated()
+        length, kind = struct.unpack_from(">I4s", data, position)
+        end = position + 8 + length
+        if end + 4 > len(data):
+            raise truncated()
+        contents, checksum = view[position + 8 : end], int.from_bytes(view[end : end + 4])
+        if kind in parts:
+            if imagecodecs.deflate_crc32(view[position + 4 : end]) != checksum:
+                raise damaged(f"its {kind.decode()} chunk fails its checksum")
+            parts[kind].append(contents)
+        elif kind == b"eXIf" or not kind.isalpha() or kind[:1].isupper():
+            if zlib.crc32(view[position + 4 : end]) != checksum:
+                raise damaged("a chunk fails its checksum")
+        elif zlib.crc32(contents, zlib.crc32(b"tRNS")) == checksum:
+            raise damaged("its tRNS chunk has lost its name")
+        position = end + 4
+    return {kind: b"".join(pieces) for kind, pieces in parts.items()}
+
+
+def _decompress(png: _Format, compressed: bytes) -> Image:
+    from cropfeed.transforms.codecs.png_kernel import headroom, unfilter  # Numba, which reading a header does not need
+
+    passes = []
+    for top, left, down, across in _ADAM7 if png.interlaced else _ONE_PASS:
+        height, width = len(range(top, png.height, down)), len(range(left, png.width, across))
+        if height and width:
+            passes.append((np.s_[top::down, left::across], height, width))
+    size = sum(height * (png.row_size(width) + 1) for _, height, width in passes)
+    if size > len(compressed) * _BEST_DEFLATE_RATIO:
+        raise damaged("it has too few pixels for its size")
+    # One buffer holds the filtered rows and then the pixels: fresh memory costs as much as unfiltering.
+    start = headroom(png.row_size(png.width), png.height)
+    buffer = np.empty(start + size + _SURPLUS, np.uint8)
+    try:
+        inflated = imagecodecs.deflate_decode(compressed, out=buffer[start:])
+    except imagecodecs.DeflateError:
+        raise damaged("its pixels do not decompress") from None
+    if len(inflated) < size:
+        raise damaged("it has too few pixels for its size")
+
+    def next_pass(height: int, width: int) -> Image:
+        nonlocal start
+        row_size = png.row_size(width)
+        if not unfilter(buffer, start, height, row_size, png.row_size(1)):
+            raise damaged("a row has an unknown filter")
+        start += height * (row_size + 1)
+        return _unpack(buffer[row_size : (height + 1) * row_size].reshape(height, row_size), png, width)
+
+    if not png.interlaced:
+        return next_pass(png.height, png.width)
+    samples = np.empty((png.height, png.width, _CHANNELS[png.colour_type]), np.uint16 if png.bits == 16 else np.uint8)
+    for place, height, width in passes:
+        samples[place] = next_pass(height, width)
+    return samples
+
+
+def _unpack(rows: NDArray[np.uint8], png: _Format, width: int) -> Image:
+    channels = _CHANNELS[png.colour_type]
+    samples = rows.view(">u2") if png.bits == 16 else colour.unpack_bits(rows, png.bits, width * channels)
+    return samples.reshape(len(rows), width, channels)

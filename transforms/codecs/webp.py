@@ -1,0 +1,64 @@
+"""Reads WebP, or the first frame of an animation, with libwebp."""
+
+import io
+from collections.abc import Iterator
+
+import imagecodecs
+
+from cropfeed.transforms.codecs.header import FileBytes, Layout, as_damage, damaged, exif_orientation, truncated
+from cropfeed.transforms.codecs.profiles import Profile, embedded_profile
+from cropfeed.transforms.image import Image
+
+_FIRST_CHUNK = 12
+_FOURTEEN_BITS = 0x3FFF
+
+
+def read_layout(source: FileBytes) -> Layout:
+    riff_size, kind = source.unpack("<4xI4x4s", 0)
+    if 8 + riff_size > source.size:
+        raise truncated()
+    start = _FIRST_CHUNK + 8
+    if kind == b"VP8 ":
+        width, height = source.unpack("<6xHH", start)
+        return Layout(height & _FOURTEEN_BITS, width & _FOURTEEN_BITS, 1)
+    if kind == b"VP8L":
+        (sides,) = source.unpack("<xI", start)
+        return Layout((sides >> 14 & _FOURTEEN_BITS) + 1, (sides & _FOURTEEN_BITS) + 1, 1)
+    if kind == b"VP8X":
+        width, height = (int.from_bytes(side, "little") + 1 for side in source.unpack("4x3s3s", start))
+        return Layout(height, width, 1, _find_orientation(source))
+    raise damaged("its header names no kind of WebP")
+
+
+def read_samples(data: bytes) -> Image:
+    # An animation without frames has no index 0.
+    with as_damage(imagecodecs.WebpError, IndexError):
+        return imagecodecs.webp_decode(data, index=0)
+
+
+def count_frames(data: bytes) -> int:
+    return max(1, sum(kind == b"ANMF" for kind, _, _ in _chunks(FileBytes(io.BytesIO(data)))))
+
+
+def read_profile(data: bytes) -> Profile | None:
+    for kind, start, length in _chunks(FileBytes(io.BytesIO(data))):
+        if kind == b"ICCP":
+            return embedded_profile(data[start : start + length], 3)
+    return None
+
+
+def _find_orientation(source: FileBytes) -> int:
+    for kind, start, length in _chunks(source):
+        if kind == b"EXIF":
+            return exif_orientation(source.up_to(start, length))
+    return 1
+
+
+def _chunks(source: FileBytes) -> Iterator[tuple[bytes, int, int]]:
+    """Yields the kind of each chunk, and the start and length of its contents."""
+    (riff_size,) = source.unpack("<4xI", 0)
+    position = _FIRST_CHUNK
+    while position <= riff_size:
+        kind, length = source.unpack("<4sI", position)
+        yield kind, position + 8, length
+        position += 8 + length + length % 2

@@ -1,0 +1,1 @@
+"""Compares images: copies, shifts and different scenes."""

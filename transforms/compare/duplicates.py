@@ -1,0 +1,192 @@
+"""Fingerprints of pictures, which survive resizing, squashing, recompression and a change of depth."""
+
+import hashlib
+import zlib
+from collections.abc import Iterator, Sequence
+
+import cv2
+import numpy as np
+
+from cropfeed.transforms.image import Image
+
+_SIDE = 32
+_MOST_ROWS = 256
+_FREQUENCIES = 12
+PATTERN_LENGTH = _FREQUENCIES**2 - 1
+
+FINGERPRINT = np.dtype([("pattern", np.int8, PATTERN_LENGTH), ("brightness", np.float32), ("contrast", np.float32)])
+"""The direction of a picture's lowest frequencies, and its miniature's mean and deviation on 0..255."""
+
+_LEAST_CORRELATION = 0.8
+_BRIGHTNESS_TOLERANCE = 0.15
+"""As a share of the contrast, beyond one level for rounding."""
+_CONTRAST_TOLERANCE = 0.1
+_LEAST_CONTRAST = 0.25
+
+_CLOSE_SIDE = 512
+# In levels of 255: how far resizing and JPEG move the luma anywhere after a slight blur, and after a wide blur the luma
+# on average and the chroma anywhere.
+_LOCAL_DIFFERENCE = 36
+_MEAN_DIFFERENCE = 3
+_CHROMA_DIFFERENCE = 12
+
+_STEPS = np.arange(_FREQUENCIES)
+_COSINES = np.cos(np.pi * np.outer(_STEPS, np.arange(_SIDE) + 0.5) / _SIDE)
+# A photograph's amplitudes fall as 1/f. Without this weight, any two pictures with a bright sky would be alike.
+_WEIGHTS = np.hypot(*np.meshgrid(_STEPS, _STEPS)).ravel()[1:]
+
+
+def miniature(image: Image) -> np.ndarray:
+    """A small grey square on 0..255, whatever the image's shape and depth. Reads only some rows of a tall image."""
+    height = len(image)
+    if height > 2 * _MOST_ROWS:
+        image = image[(2 * np.arange(_MOST_ROWS) + 1) * height // (2 * _MOST_ROWS)]
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if image.shape[2] == 3 else image[..., 0]
+    small = cv2.resize(grey.astype(np.float32), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
+    return small if image.itemsize == 1 else small / 257
+
+
+def fingerprints(miniatures: Sequence[np.ndarray]) -> np.ndarray:
+    stack = np.array(miniatures, np.float64)
+    spectra = (_COSINES @ stack @ _COSINES.T).reshape(len(stack), -1)[:, 1:] * _WEIGHTS
+    # The root gives the weak frequencies a say. The few strong ones are the same in any two horizons or gradients.
+    spectra = np.copysign(np.sqrt(np.abs(spectra)), spectra)
+    prints = np.empty(len(stack), FINGERPRINT)
+    prints["pattern"] = np.rint(127 * spectra / np.maximum(np.abs(spectra).max(1, keepdims=True), 1e-3))
+    prints["brightness"], prints["contrast"] = stack.mean((1, 2)), stack.std((1, 2))
+    return prints
+
+
+def has_pattern(prints: np.ndarray) -> np.ndarray:
+    """Where it is false, the fingerprint is only rounding errors."""
+    return prints["contrast"] >= _LEAST_CONTRAST
+
+
+def are_alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """For two equally long arrays of fingerprints: which pairs are of one picture.
+
+    >>> ramp = np.arange(256, dtype=np.uint8).reshape(16, 16, 1)
+    >>> a, b, c = np.split(fingerprints([miniature(x) for x in (ramp, ramp.repeat(3, 1), ramp[::-1])]), 3)
+    >>> are_alike(a, b).item(), are_alike(a, c).item()
+    (True, False)
+    """
+    contrast = np.maximum(first["contrast"], second["contrast"])
+    alike = np.abs(first["brightness"] - second["brightness"]) <= 1 + _BRIGHTNESS_TOLERANCE * contrast
+    alike &= np.abs(first["contrast"] - second["contrast"]) <= _CONTRAST_TOLERANCE * contrast
+    a, b = (prints["pattern"][alike].astype(np.float32) for prints in (first, second))
+    ab, aa, bb = (np.einsum("ij,ij->i", *pair) for pair in ((a, b), (a, a), (b, b)))
+    alike[alike] = ab > _LEAST_CORRELATION * np.sqrt(aa * bb)
+    return alike
+
+
+def checksum(image: Image, small: np.ndarray | None = None) -> int:
+    """A number that exact copies share, from the shape, a grid of pixels and, if given, the miniature."""
+    grid = image[:: max(1, image.shape[0] // 16), :: max(1, image.shape[1] // 16)]
+    return zlib.crc32(str(image.shape).encode() + grid.tobytes()) << 32 | zlib.crc32(
+        b"" if small is None else small.data
+    )
+
+
+def close_view(image: Image) -> np.ndarray:
+    """What `are_copies` needs of an image: YCrCb or grey on 0..255, at a size that still shows small print."""
+    size = [min(side, _CLOSE_SIDE) for side in image.shape[1::-1]]
+    view = cv2.resize(np.require(image, requirements="A"), size, interpolation=cv2.INTER_AREA).astype(np.float32)
+    view /= 1 if image.itemsize == 1 else 257
+    if image.shape[2] != 3:
+        return np.atleast_3d(view)
+    planes = cv2.cvtColor(view, cv2.COLOR_RGB2YCrCb)
+    return planes if np.abs(planes[..., 1:]).max() > 2 else planes[..., :1]
+
+
+def are_copies(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two close views agree everywhere, and in colour too unless one of them is grey."""
+    height, width, channels = np.minimum(first.shape, second.shape).tolist()
+    a, b = (cv2.resize(view[..., :channels], (width, height), interpolation=cv2.INTER_AREA) for view in (first, second))
+    difference = np.atleast_3d(a - b)
+    # Fingerprints have already bounded the difference in brightness.
+    difference[..., 0] -= difference[..., 0].mean()
+    fine = np.abs(cv2.GaussianBlur(difference[..., 0], (0, 0), 1.5))
+    coarse = np.abs(np.atleast_3d(cv2.blur(difference, (15, 15))))
+    return bool(
+        fine.max() <= _LOCAL_DIFFERENCE
+        and coarse[..., 0].mean() <= _MEAN_DIFFERENCE
+        and coarse[..., 1:].max(initial=0) <= _CHROMA_DIFFERENCE
+    )
+
+
+TABLES = 24
+_CODE_BITS = 32
+_BUCKET_BITS = 12
+_ROUNDS_PER_BIT = 2
+_HASHED_AT_ONCE = 4096
+
+# Signs from a hash are the same with every NumPy, and their sums are exact in float32: all workers agree on each bit.
+_BITS = hashlib.shake_128(b"planes").digest(PATTERN_LENGTH * TABLES * _CODE_BITS // 8)
+_PLANES = np.unpackbits(np.frombuffer(_BITS, np.uint8)).reshape(PATTERN_LENGTH, -1) * np.float32(2) - 1
+
+
+def _codes(prints: np.ndarray) -> np.ndarray:
+    """One for each fingerprint and table."""
+    codes = np.empty((len(prints), TABLES), np.int64)
+    for start in range(0, len(prints), _HASHED_AT_ONCE):
+        some = slice(start, start + _HASHED_AT_ONCE)
+        codes[some] = np.packbits(prints["pattern"][some].astype(np.float32) @ _PLANES > 0, axis=1).view(">u4")
+    return codes
+
+
+def _parts_of(codes: np.ndarray, parts: int) -> np.ndarray:
+    return ((codes >> (_CODE_BITS - _BUCKET_BITS)) * TABLES + np.arange(TABLES)) * 2654435761 // 65536 % parts
+
+
+def deal(prints: np.ndarray, parts: int) -> Iterator[tuple[int, np.ndarray]]:
+    """Each part, with the positions of the fingerprints that it needs."""
+    owners = _parts_of(_codes(prints), parts)
+    part, position = np.divmod(np.unique(owners * len(prints) + np.arange(len(prints))[:, None]), len(prints) or 1)
+    numbers, starts = np.unique(part, return_index=True)
+    return zip(numbers.tolist(), np.split(position, starts)[1:], strict=True)
+
+
+def find_groups(prints: np.ndarray, part: int = 0, parts: int = 1) -> np.ndarray:
+    """For each fingerprint, the position of the first of those that this part's buckets connect it with."""
+    codes = _codes(prints)
+    is_ours = _parts_of(codes, parts) == part
+    groups = np.arange(len(prints))
+    for table in range(TABLES):
+        members = np.flatnonzero(is_ours[:, table])
+        groups = join_groups(groups, *_links(prints, groups, members, codes[:, table]))
+    return groups
+
+
+def _links(prints: np.ndarray, groups: np.ndarray, members: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """In each round, a bucket's first member is compared with the rest, and leaves with those that are like it.
+
+    So any number of copies take one round. Buckets are halved as rounds go by, so a crowd of unlike ones takes few.
+    """
+    members = members[np.argsort(codes[members], kind="stable")]
+    links = [np.empty((2, 0), np.int64)]
+    for unused_bits in np.arange(_CODE_BITS - _BUCKET_BITS, -1, -1).repeat(_ROUNDS_PER_BIT):
+        leads = np.diff(codes[members] >> unused_bits, prepend=-1) != 0
+        leaders, members = members[leads][np.cumsum(leads) - 1][~leads], members[~leads]
+        if not len(members):
+            break
+        alike = groups[leaders] == groups[members]
+        # For records, `take` is several times as fast as indexing.
+        alike[~alike] = are_alike(prints.take(leaders[~alike]), prints.take(members[~alike]))
+        links.append(np.stack([leaders[alike], members[alike]]))
+        members = members[~alike]
+    return np.hstack(links)
+
+
+def join_groups(groups: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """`groups` has the lowest position in each item's group. Gives the same, once `first` is linked to `second`.
+
+    >>> join_groups(np.arange(5), np.array([4, 3]), np.array([3, 1])).tolist()
+    [0, 1, 2, 1, 1]
+    """
+    groups = groups.copy()
+    while (groups[first] != groups[second]).any():
+        ends = groups[first], groups[second]
+        np.minimum.at(groups, np.maximum(*ends), np.minimum(*ends))
+        while (groups[groups] != groups).any():
+            groups = groups[groups]
+    return groups

@@ -1,0 +1,1 @@
+"""The degradations that the loader applies to crops."""
