@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from html import escape
 from itertools import pairwise
-from typing import Any
 
 import cv2
 import numpy as np
 
 from cropfeed.pipelines.audit.examine import middle_input
-from cropfeed.pipelines.scan import Scanned
+from cropfeed.pipelines.scan import DatasetVersion
 from cropfeed.records.reader import SplitReader
+from cropfeed.results import AuditResult, Finding
 from cropfeed.transforms.image import Image
 
 _MOST_OF_A_KIND = 50
@@ -46,7 +46,7 @@ _Opener = Callable[[str | None, str], SplitReader]
 """From the name of an `--against` dataset, or None for OUT, and a split."""
 
 
-def render_page(out: str, result: dict[str, Any], datasets: dict[str | None, Scanned]) -> str:
+def render_page(out: str, result: AuditResult, datasets: dict[str | None, DatasetVersion]) -> str:
     """The pictures come from `datasets` as they were audited, even if a build has changed them since."""
 
     @cache
@@ -56,7 +56,7 @@ def render_page(out: str, result: dict[str, Any], datasets: dict[str | None, Sca
     summary, histograms = result["summary"], result["histograms"]
     splits = ", ".join(f"{count:,} in {name}" for name, count in summary["splits"].items())
     against = f" Also compared with {', '.join(summary['against'])}." if summary["against"] else ""
-    advice = f"Mending it leaves out {summary['to_exclude']:,}." if result["findings"] else "Nothing was found."
+    advice = f"Fixing it leaves out {summary['to_exclude']:,}." if result["findings"] else "Nothing was found."
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
@@ -89,7 +89,7 @@ def _histogram(title: str, edges: list[int], counts: list[int]) -> str:
     return f'<section class="histogram"><h2>{title}</h2><div class="bars">{"".join(bars)}</div></section>'
 
 
-def _section(kind: str, findings: list[dict[str, Any]], open_split: _Opener) -> Iterator[str]:
+def _section(kind: str, findings: list[Finding], open_split: _Opener) -> Iterator[str]:
     yield f'<h2 id="{kind}">{kind.capitalize()}: {len(findings):,}</h2>'
     for finding in findings[:_MOST_OF_A_KIND]:
         figures = "".join(_figures(finding, open_split))
@@ -98,7 +98,7 @@ def _section(kind: str, findings: list[dict[str, Any]], open_split: _Opener) -> 
         yield f"<p>And {len(findings) - _MOST_OF_A_KIND:,} more, which --json lists.</p>"
 
 
-def _figures(finding: dict[str, Any], open_split: _Opener) -> Iterator[str]:
+def _figures(finding: Finding, open_split: _Opener) -> Iterator[str]:
     examples, excluded = list(zip(finding["keys"], finding["places"], strict=True)), set(finding["exclude"])
     # Each split's first example is among those shown, or many training copies would crowd out the one that leaked.
     firsts = {(place["against"], place["split"]): number for number, (_, place) in list(enumerate(examples))[::-1]}

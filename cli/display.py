@@ -1,4 +1,4 @@
-"""Prints text that holds users' file names, as text."""
+"""Prints text that may hold users' file names, and shows how far a job is."""
 
 import sys
 import time
@@ -33,10 +33,12 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class ProgressBar:
+    """A bar on a terminal, and otherwise a line now and then."""
+
     def __init__(self, first_words: str) -> None:
         self._start: tuple[float, int] | None = None
         self._last_line = time.monotonic()
-        self._pace = ""
+        self._rate_text = ""
         self._done = 0
         self._bar: Any = None
         if sys.stderr.isatty():
@@ -62,9 +64,9 @@ class ProgressBar:
         since, done_then = self._start = self._start or (now, done)
         if done > max(done_then, self._done):
             rate = (done - done_then) / (now - since)
-            self._pace = f", {rate:,.0f}/s, {timedelta(seconds=round((total - done) / rate))} left"
+            self._rate_text = f", {rate:,.0f}/s, {timedelta(seconds=round((total - done) / rate))} left"
         self._done = done
-        text = f"{done:,} of {total:,} examples{self._pace}"
+        text = f"{done:,} of {total:,} examples{self._rate_text}"
         if self._bar:
             self._bar.update(self._task, completed=done, total=total, description=text)
         elif now > self._last_line + _SECONDS_BETWEEN_LINES:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from cropfeed.cli.main import main
 from cropfeed.errors import Error
-from cropfeed.runners.launch import parse_known
+from cropfeed.runners.beam_options import parse_known
 
 _POSITIONAL = ("recipe", "source", "out")
 

@@ -1,13 +1,19 @@
 """The `cropfeed` command. Each subcommand imports what it needs only when it runs, so that help is instant."""
 
+import gc
+import logging
 import sys
-from typing import Annotated, Any
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any, get_args
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 import cropfeed
-from cropfeed.cli.display import say
-from cropfeed.runners.beam_import import declare_process_ours
+from cropfeed.cli.display import ProgressBar, say
+from cropfeed.messages import flag, size_text
+from cropfeed.options import declared_options
+from cropfeed.pipelines.options import BuildOptions, RecipeName
 from cropfeed.storage.addresses import safe_to_show
 
 app = typer.Typer(
@@ -25,6 +31,7 @@ Crop = Annotated[int | None, typer.Option(metavar="N", help="The crop's side in 
 BatchSize = Annotated[int, typer.Option(metavar="N", help="Samples in a batch.")]
 Preset = Annotated[str | None, typer.Option(metavar="realesrgan", help="Make the inputs by this degradation model.")]
 Scale = Annotated[int | None, typer.Option(metavar="N", help="For --preset, on a dataset that stores no input.")]
+_FLAG_TYPES: dict[str, Any] = {"N": int, "F": float, "MB": float, "LOW HIGH": tuple[float, float]}
 
 
 def _option(help_text: str, metavar: str | None = None, name: str | None = None) -> Any:
@@ -40,75 +47,75 @@ def _show_version(asked: bool) -> None:
 @app.callback()
 def _common(
     version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_show_version)] = False,
+    verbose: Annotated[bool, _option("Show the log of cropfeed and of Beam.", name="--verbose")] = False,
 ) -> None:
-    pass
+    if verbose:
+        logging.basicConfig(level=logging.INFO)
 
 
-@app.command(context_settings={"allow_extra_args": True})
+class _BuildCommand(TyperCommand):
+    def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
+        """`build RECIPE --help` shows only the options of that recipe."""
+        if "--help" in arguments and (names := set(arguments) & set(get_args(RecipeName))):
+            from cropfeed.pipelines.build.recipes import recipe_named
+
+            recipe = recipe_named(min(names, key=arguments.index))
+            for parameter in self.params:
+                if isinstance(parameter, TyperOption):
+                    parameter.hidden = not recipe.takes(str(parameter.name))
+        return super().parse_args(context, arguments)
+
+
+def _with_build_options(command: Any) -> Any:
+    """Gives the command a flag for each option of a build. Their values are checked later, as those from Python are."""
+    *leading, _ = signature(command).parameters.values()
+    flags = []
+    for name, declared in declared_options(BuildOptions).items():
+        kind = list[str] if declared.default == () else _FLAG_TYPES.get(declared.about.metavar, str)
+        default = f" The default is {declared.default}." if declared.default and declared.about.for_all_recipes else ""
+        described = _option(
+            declared.about.help + default, declared.about.metavar or "|".join(declared.choices), flag(name)
+        )
+        annotation: Any = Annotated[bool if declared.type is bool else kind | None, described]
+        flags.append(Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
+    command.__signature__ = Signature([*leading, *flags])
+    return command
+
+
+@app.command(cls=_BuildCommand, context_settings={"allow_extra_args": True})
+@_with_build_options
 def build(
     context: typer.Context,
-    recipe: Annotated[str, typer.Argument(metavar="RECIPE", help="sr, paired, triplets, denoise, compress or video.")],
+    recipe: Annotated[str, typer.Argument(metavar="RECIPE", help=f"One of {', '.join(get_args(RecipeName))}.")],
     source: Annotated[
         str, typer.Argument(metavar="SOURCE", help="A folder, a glob in quotes, TFRecords or tfds:NAME.")
     ],
     out: Out,
-    scale: Annotated[int | None, _option("The target's size over the input's. sr needs it.", "N")] = None,
-    input: Annotated[list[str] | None, _option("The inputs' template. Repeat it to stack channels.", "T")] = None,
-    target: Annotated[str | None, _option("The targets' template, such as 'HR/{id}.png'.", "T")] = None,
-    side_by_side: Annotated[str | None, _option("Each file holds a pair.", "input-left|input-right")] = None,
-    pairs: Annotated[str | None, _option("A CSV file with the columns input and target.", "FILE")] = None,
-    chop: Annotated[str | None, _option("Keep this part of a target that is too large.", "centre|top-left")] = None,
-    min_size: Annotated[int | None, _option("denoise, compress: the shortest side in training (256).", "N")] = None,
-    small: Annotated[str | None, _option("What becomes of smaller images.", "resize|squash|drop")] = None,
-    warp: Annotated[bool, _option("triplets, video: warp neighbours onto the middle frame.", name="--warp")] = False,
-    every: Annotated[int | None, _option("video: keep every Nth frame.", "N")] = None,
-    colour_matrix: Annotated[str | None, _option("video: in place of the files' tags.", "bt601|bt709|bt2020")] = None,
-    colour_range: Annotated[str | None, _option("video: in place of the files' tags.", "limited|full")] = None,
-    list_: Annotated[str | None, _option("Take only what this file names, one to a line.", "FILE", "--list")] = None,
-    exclude: Annotated[
-        list[str] | None, _option("Leave out what this file names. Repeat it for several.", "FILE")
-    ] = None,
-    split: Annotated[str | None, _option("Add all of SOURCE to OUT as this split.", "NAME")] = None,
-    val_fraction: Annotated[float | None, _option("Move this share of train to val.", "F")] = None,
-    grey: Annotated[bool, _option("Store one channel.", name="--grey")] = False,
-    alpha: Annotated[str | None, _option("Composite on white (the default), or ignore alpha.", "white|drop")] = None,
-    float_range: Annotated[tuple[float, float] | None, _option("Black and white in float files.", "LOW HIGH")] = None,
-    to_srgb: Annotated[bool, _option("Convert files with a colour profile to sRGB.", name="--to-srgb")] = False,
-    ignore_profiles: Annotated[
-        bool, _option("Pair files whose colour profiles differ, as they are.", name="--ignore-profiles")
-    ] = False,
-    encoding: Annotated[str | None, _option("How pixels are stored (raw).", "raw|tiles|source")] = None,
-    shard_size: Annotated[float | None, _option("The size of an average shard (256).", "MB")] = None,
-    skip_bad: Annotated[bool, _option("Publish without the bad examples.", name="--skip-bad")] = False,
-    overwrite: Annotated[bool, _option("Replace a dataset of another source or options.", name="--overwrite")] = False,
-    dry_run: Annotated[bool, _option("Show what would be built, and write nothing.", name="--dry-run")] = False,
+    **options: Any,
 ) -> None:
     """Build or update a dataset. Options after -- go to Beam."""
-    from cropfeed.cli.building import run_build
+    from cropfeed.cli.build import build_and_show
 
     if context.args:
         raise cropfeed.Error(
             f"build takes one SOURCE and one OUT, and was also given {safe_to_show(context.args[0])}. "
             "If SOURCE or a template has a *, put it in quotes."
         )
-    options: dict[str, Any] = {name.rstrip("_"): value for name, value in context.params.items()}
-    options |= {"input": input or None, "warp": warp or None}
-    raise typer.Exit(run_build(beam_args=context.obj, **options))
+    given = {name: value for name, value in options.items() if value is not None}
+    raise typer.Exit(build_and_show(recipe, source, out, beam_args=context.obj, **given))
 
 
 @app.command()
 def inspect(out: Out, as_json: AsJson = False) -> None:
     """Show a dataset's recipe, options, sizes and skipped files."""
-    from cropfeed.cli.inspecting import show_dataset
+    from cropfeed.cli.inspect import show_dataset
 
     show_dataset(out, as_json)
 
 
 @app.command()
 def verify(out: Out) -> None:
-    """Check every checksum. Exits 1 naming each damaged file, and how to mend it."""
-    from cropfeed.cli.display import ProgressBar
-
+    """Check every checksum. Exits 1 naming each damaged file, and how to repair it."""
     with ProgressBar("Reading") as bar:
         findings = cropfeed.verify(out, bar.show)
     say(*findings or [f"{safe_to_show(out)} is sound."])
@@ -118,15 +125,13 @@ def verify(out: Out) -> None:
 @app.command()
 def clean(out: Out) -> None:
     """Remove the files that updates have replaced, which are otherwise kept for a day."""
-    from cropfeed.messages import size_text
-
     say(f"Freed {size_text(cropfeed.clean(out))}.")
 
 
 @app.command()
 def stats(context: typer.Context, out: Out, split: Split = None, as_json: AsJson = False) -> None:
     """Find each role's mean, deviation and histogram, for normalize=True. Options after -- go to Beam."""
-    from cropfeed.cli.statistics import show_stats
+    from cropfeed.cli.stats import show_stats
 
     show_stats(out, split, as_json, context.obj)
 
@@ -141,9 +146,9 @@ def audit(
     strict: Annotated[bool, _option("Exit 1 if anything is found.", name="--strict")] = False,
 ) -> None:
     """Find duplicates, leaks, misaligned and mismatched pairs, and blank images. Options after -- go to Beam."""
-    from cropfeed.cli.auditing import run_audit
+    from cropfeed.cli.audit import audit_and_show
 
-    raise typer.Exit(run_audit(out, against or [], as_json, html, strict, context.obj))
+    raise typer.Exit(audit_and_show(out, against or [], as_json, html, strict, context.obj))
 
 
 @app.command()
@@ -184,7 +189,6 @@ def bench(
 
 
 def main() -> None:
-    declare_process_ours()
     arguments = sys.argv[1:]
     cut = arguments.index("--") if "--" in arguments else len(arguments)
     try:
@@ -192,3 +196,6 @@ def main() -> None:
     except cropfeed.Error as error:
         say(f"Error: {error.args[0]}", *error.args[1:], stream=sys.stderr)
         sys.exit(1)
+    finally:
+        # Spares the interpreter a last search for garbage among all of Beam's objects.
+        gc.freeze()

@@ -10,9 +10,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 import cropfeed
 from cropfeed.pipelines.build import build_job
-from cropfeed.pipelines.build.job import BuildJob
-from cropfeed.pipelines.example import Bundle, Example
-from cropfeed.pipelines.stages import Commit, FindExamples, PlanShards, WriteShards
+from cropfeed.pipelines.stages import BuildJob, Commit, Example, FindExamples, PlanShards, WriteShards
 
 
 def is_detailed(example: Example, job: BuildJob) -> bool:
@@ -22,16 +20,12 @@ def is_detailed(example: Example, job: BuildJob) -> bool:
         return True  # The build then names it, together with all other bad examples.
 
 
-def keep_detailed(examples: Bundle[Example], job: BuildJob) -> Bundle[Example]:
-    return Bundle([example for example in examples.items if is_detailed(example, job)])
-
-
 def main(source: str, out: str) -> None:
     with build_job("sr", source, out, scale=4) as job, beam.Pipeline(FnApiRunner()) as pipeline:
-        examples, survey = pipeline | FindExamples(job)
-        detailed = examples | beam.Map(keep_detailed, job)
-        receipts, tallies = (detailed, survey) | PlanShards(job) | WriteShards(job)
-        (receipts, tallies, survey) | Commit(job)
+        examples, summary = pipeline | FindExamples(job)
+        detailed = examples | beam.Filter(is_detailed, job)
+        receipts, counts = (detailed, summary) | PlanShards(job) | WriteShards(job)
+        (receipts, counts, summary) | Commit(job)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,14 @@
-"""What travels through Beam: names, never pixels."""
+"""An example as it travels through Beam, which is by its names alone, and as it is once a worker has decoded it."""
 
 import hashlib
-import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import islice
-from typing import Generic, NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
 
 from cropfeed.records.index import key_bytes
 from cropfeed.storage.base import File
-
-T = TypeVar("T")
-
-_SPLIT_FOLDERS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
-_SPLIT_WORD = re.compile(r"(?<![a-z])(train(ing)?|val(id(ation)?)?|test(ing)?)(?![a-z])", re.IGNORECASE)
+from cropfeed.transforms.image import Image, widen
 
 
 class Frame(NamedTuple):
@@ -24,11 +19,11 @@ class Frame(NamedTuple):
     """Tells apart the clips of several inputs for one target."""
     number: int
     times: tuple[int, int | None] = (0, None)
-    """In a video file: its own time, and that of the next frame that is wanted."""
+    """In a video file, its own time and that of the next frame that is wanted."""
     starts_group: bool = True
     """Decoding can start here, without the frames before."""
     size: tuple[int, int, int] = (0, 0, 0)
-    """In a video file: height, width and bytes in a value."""
+    """In a video file, the height, the width and the bytes in a value."""
 
     @property
     def full_clip(self) -> str:
@@ -36,28 +31,23 @@ class Frame(NamedTuple):
 
 
 class Example(NamedTuple):
+    """The files of one example, and its place in the dataset."""
+
     key: str
     split: str | None
-    """None while nothing has named one."""
+    """It is None only until `FindExamples` has assigned one."""
     files: tuple[File, ...]
     """The inputs, then the target."""
     span: tuple[int, int] | None = None
-    """Where it lies in its file, if the file holds many."""
+    """The start and length of its record, if it comes from a TFRecord file."""
     raw_bytes: int = 0
     shortest_side: int = 0
     frame: Frame | None = None
 
     @property
-    def family(self) -> str:
-        """What stays together, in this order, when examples are divided among workers: a clip, or one example."""
-        return self.frame.full_clip if self.frame else self.key
-
-    @property
     def order(self) -> tuple[str, int]:
-        return self.family, self.frame.number if self.frame else 0
-
-    def comes_just_before(self, other: "Example", every: int) -> bool:
-        return other.order == (self.family, self.order[1] + every)
+        """Its place in the split. Examples with the same first part, which are a clip's frames, are never parted."""
+        return (self.frame.full_clip, self.frame.number) if self.frame else (self.key, 0)
 
     @property
     def shares_its_file(self) -> bool:
@@ -68,61 +58,66 @@ class Example(NamedTuple):
         return self.frame.clip if self.frame else self.key if self.span else self.files[-1].path
 
 
-class Bad(NamedTuple):
-    key: str
-    reason: str
+def position_key(path: str, position: int) -> str:
+    """The key of an example that shares its file with others."""
+    return f"{path}#{position:08d}"
 
 
-@dataclass(frozen=True)
-class Bundle(Generic[T]):
-    """Many small things as one Beam element: Beam's cost per element is many times that of a name."""
-
-    items: list[T]
-
-
-def split_named(word: str) -> str | None:
-    """The split that a folder of this name is."""
-    return _SPLIT_FOLDERS.get(word.lower())
-
-
-def split_of_path(path: str) -> str | None:
-    folder, slash, _ = path.partition("/")
-    return split_named(folder) if slash else None
-
-
-def folders_above(path: str) -> list[str]:
-    """From the highest down.
-
-    >>> folders_above("a/b/c.png")
-    ['a/', 'a/b/']
-    """
-    return [path[: end + 1] for end, letter in enumerate(path) if letter == "/" and end]
-
-
-def split_in_name(name: str) -> str | None:
-    """The split that one word of a file's name names, as in div2k-train.tfrecord."""
-    splits = {split_named(word) for word in re.findall(r"[A-Za-z]+", name)} - {None}
-    return splits.pop() if len(splits) == 1 else None
-
-
-def split_hint(key: str) -> tuple[str, bool] | None:
-    """For a key with a word such as train or test in it: the pattern that its siblings fit, and whether it is train.
-
-    >>> split_hint("DIV2K_valid_HR/0801.png"), split_hint("images/train_17.png")
-    (('DIV2K_{split}_HR/', False), ('images/{split}', True))
-    """
-    found = _SPLIT_WORD.search(key)
-    if not found:
-        return None
-    rest, slash, _ = key[found.end() :].partition("/")
-    return f"{key[: found.start()]}{{split}}{rest + slash if slash else ''}", found[0].lower().startswith("train")
-
-
-def chance(name: str, purpose: bytes) -> float:
-    """A number in [0, 1) that is fixed by the name, on every machine, and independent between purposes."""
+def stable_fraction(name: str, purpose: bytes) -> float:
+    """A number in [0, 1) that depends only on the name and the purpose, on every machine."""
     return int.from_bytes(hashlib.blake2b(key_bytes(name), digest_size=6, person=purpose).digest()) / 2**48
 
 
-def in_lists(items: Iterable[T], length: int) -> Iterator[list[T]]:
-    remaining = iter(items)
-    return iter(lambda: list(islice(remaining, length)), [])
+@dataclass(frozen=True)
+class ExampleImages:
+    """The images of one example, as the steps of a recipe take and give them."""
+
+    example: Example
+    inputs: list[Image]
+    target: Image
+    has_pixels: bool = True
+    """If it is False, only the shapes and types of the images mean anything."""
+    input_file: bytes = b""
+    target_file: bytes = b""
+    """The original file of each role, for as long as the `source` encoding may store it in place of the image."""
+    has_several_frames: bool = False
+    was_composited: bool = False
+    ends_scene: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        """What messages call the inputs and the target."""
+        paths = [file.path for file in self.example.files]
+        return paths if len(paths) == len(self.inputs) + 1 else [*["its input"] * len(self.inputs), "its target"]
+
+    def with_inputs(self, inputs: list[Image]) -> "ExampleImages":
+        return replace(self, inputs=inputs, input_file=b"")
+
+    def with_target(self, target: Image) -> "ExampleImages":
+        return replace(self, target=target, target_file=b"")
+
+    def with_target_part(self, top: int, left: int, height: int, width: int) -> "ExampleImages":
+        part = self.target[top : top + height, left : left + width]
+        # A reader trims a stored file at the bottom and right, which pays only if most of it is kept.
+        keeps_file = (top, left) == (0, 0) and 2 * part.size > self.target.size
+        return replace(self, target=part, target_file=self.target_file if keeps_file else b"")
+
+    def inputs_of_one_depth(self) -> list[Image]:
+        is_deep = any(image.itemsize == 2 for image in self.inputs)
+        return [widen(image) for image in self.inputs] if is_deep else self.inputs
+
+    def by_role(self) -> dict[str, Image]:
+        if not self.inputs:
+            return {"target": self.target}
+        stacked = self.inputs[0] if len(self.inputs) == 1 else np.dstack(self.inputs_of_one_depth())
+        return {"input": stacked, "target": self.target}
+
+    def raw_bytes(self, channels: dict[str, int]) -> int:
+        """The size of its pixels when they are stored with these channels for each role."""
+        deepest = max(self.inputs or [self.target], key=lambda image: image.itemsize)
+        return self.target.nbytes + deepest.nbytes // deepest.shape[2] * channels.get("input", 0)
+
+
+def image_without_pixels(height: int, width: int, channels: int, itemsize: int) -> Image:
+    """An array of this shape and type that takes no memory."""
+    return np.ndarray((height, width, channels), np.uint8 if itemsize == 1 else np.uint16, bytes(2), strides=(0, 0, 0))

@@ -1,147 +1,158 @@
-"""The options of a build, checked once before any work."""
+"""The options of a build. The command's flags and the signature of `cropfeed.build` both come from here."""
 
 import os
 import re
-from dataclasses import dataclass, fields
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, cast
 
 from cropfeed import checks
 from cropfeed.errors import Error
-from cropfeed.records.encodings import ENCODINGS
-from cropfeed.transforms.codecs.decode import Decoding
+from cropfeed.messages import option
+from cropfeed.options import Option, Options, declared_options
+from cropfeed.results import BuildReport
+
+RecipeName = Literal["sr", "paired", "triplets", "video", "denoise", "compress"]
+Path = str | os.PathLike[str]
+Progress = Callable[[int, BuildReport], None]
 
 SPLIT_NAME = re.compile(r"\w{1,64}", re.ASCII)
-"""No hyphen, so that `train-*.tfrecord` can match no other split."""
-
-_CHOICES = {
-    "side_by_side": ("input-left", "input-right"),
-    "chop": ("centre", "top-left"),
-    "small": ("resize", "squash", "drop"),
-    "encoding": tuple(ENCODINGS),
-    "alpha": ("white", "drop"),
-    "colour_matrix": ("bt601", "bt709", "bt2020"),
-    "colour_range": ("limited", "full"),
-}
-_CHANGE_PIXELS = (
-    "scale",
-    "side_by_side",
-    "chop",
-    "min_size",
-    "small",
-    "warp",
-    "grey",
-    "alpha",
-    "float_range",
-    "to_srgb",
-    "ignore_profiles",
-    "colour_matrix",
-    "colour_range",
-)
-_ASSIGN_ROLES = ("input", "target", "pairs")
-
-
-def flag_name(option: str) -> str:
-    return "--" + option.replace("_", "-")
+"""A split's name has no hyphen, so that `train-*.tfrecord` can match no other split."""
 
 
 @dataclass(frozen=True)
-class BuildOptions:
-    """See docs/command.md for their meanings."""
-
-    # Only some recipes take these.
-    scale: int = 1
-    input: tuple[str, ...] = ()
-    side_by_side: str | None = None
-    pairs: str | None = None
-    chop: str | None = None
-    min_size: int | None = None
-    small: str | None = None
-    warp: bool = False
-    every: int = 1
-    colour_matrix: str | None = None
-    colour_range: str | None = None
-    # All take these.
-    target: str | None = None
-    encoding: str = "raw"
-    shard_size: float = 256
-    list: str | None = None
-    exclude: tuple[str, ...] = ()
-    split: str | None = None
-    val_fraction: float = 0
-    grey: bool = False
-    alpha: str = "white"
-    float_range: tuple[float, float] | None = None
-    to_srgb: bool = False
-    ignore_profiles: bool = False
-    skip_bad: bool = False
-    overwrite: bool = False
-    dry_run: bool = False
-
-    @classmethod
-    def checked(cls, given: dict[str, Any]) -> "BuildOptions":
-        options = cls(**{name: _checked(name, value) for name, value in given.items()})
-        if options.split and options.val_fraction:
-            raise Error("--split takes all of SOURCE as one split, so it cannot go with --val-fraction. Drop one.")
-        if options.to_srgb and options.ignore_profiles:
-            raise Error("--to-srgb converts by the profiles, so it cannot go with --ignore-profiles. Drop one.")
-        return options
-
-    @property
-    def decoding(self) -> Decoding:
-        return Decoding(self.grey, self.alpha, self.float_range, self.to_srgb, self.colour_matrix, self.colour_range)
-
-    def that_change_pixels(self) -> dict[str, Any]:
-        return self._as_json(_CHANGE_PIXELS + ("every",) * (self.every > 1))
-
-    def that_assign_roles(self) -> dict[str, Any]:
-        return self._as_json(_ASSIGN_ROLES)
-
-    def _as_json(self, names: tuple[str, ...]) -> dict[str, Any]:
-        values = {name: getattr(self, name) for name in names}
-        return {name: [*value] if isinstance(value, tuple) else value for name, value in values.items() if value}
+class BuildOption(Option):
+    metavar: str | None = None
+    changes: Literal["pixels", "roles", "encoding", "nothing"] = "pixels"
+    """Pixels and the encoding are part of each shard's fingerprint. To change pixels or roles needs `overwrite`."""
+    for_all_recipes: bool = True
 
 
-OPTION_NAMES = [field.name for field in fields(BuildOptions)]
-RECIPE_OPTIONS = OPTION_NAMES[: OPTION_NAMES.index("target")]
-
-
-def _checked(name: str, value: Any) -> Any:
-    flag = flag_name(name)
-    match name:
-        case "scale":
-            return checks.whole_number(flag, value, 1, 64)
-        case "every":
-            return checks.whole_number(flag, value, 1, 1 << 20)
-        case "min_size":
-            return checks.whole_number(flag, value, 1, 8192)
-        case "input":
-            return tuple(_text(flag, one) for one in (value if isinstance(value, tuple | list) else [value]))
-        case "target":
-            return _text(flag, value)
-        case "list" | "pairs":
-            return _path(flag, value)
-        case "exclude":
-            return tuple(_path(flag, one) for one in (value if isinstance(value, tuple | list) else [value]))
-        case "float_range":
-            return checks.interval(flag, value)
-        case "split" if not (isinstance(value, str) and SPLIT_NAME.fullmatch(value)):
-            raise Error(f"{flag} cannot be {value!r}. Give a name of letters, digits and _, such as val.")
-        case "shard_size" if not (checks.is_number(value) and 0 < value <= 4096):
-            raise Error(f"{flag} cannot be {value!r}. Give megabytes above 0 and up to 4096, such as 256.")
-        case "val_fraction" if not (checks.is_number(value) and 0 <= value < 1):
-            raise Error(f"{flag} cannot be {value!r}. Give a number from 0 to below 1, such as 0.05.")
-        case "split" | "shard_size" | "val_fraction":
-            return value
-        case _ if name in _CHOICES:
-            return checks.one_of(flag, "centre" if value == "center" else value, _CHOICES[name])
-    return checks.flag(flag, value)
-
-
-def _text(flag: str, value: Any) -> str:
+def _text(name: str, value: Any) -> str:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
-        raise Error(f"{flag} cannot be {value!r}. Give a path.")
+        raise Error(f"{name} cannot be {value!r}. Give a path.")
     return os.fsdecode(value)
 
 
-def _path(flag: str, value: Any) -> str:
-    return os.path.realpath(os.path.expanduser(_text(flag, value)))
+def _path(name: str, value: Any) -> str:
+    return os.path.realpath(os.path.expanduser(_text(name, value)))
+
+
+def _one_or_more(check: Callable[[str, Any], str]) -> Callable[[str, Any], tuple[str, ...]]:
+    return lambda name, value: tuple(
+        check(name, one) for one in (value if isinstance(value, tuple | list) else [value])
+    )
+
+
+def _split_name(name: str, value: Any) -> str:
+    if not (isinstance(value, str) and SPLIT_NAME.fullmatch(value)):
+        raise Error(f"{name} cannot be {value!r}. Give a name of letters, digits and _, such as val.")
+    return value
+
+
+def _megabytes(name: str, value: Any) -> float:
+    if not (checks.is_number(value) and 0 < value <= 4096):
+        raise Error(f"{name} cannot be {value!r}. Give megabytes above 0 and up to 4096, such as 256.")
+    return float(value)
+
+
+def _fraction(name: str, value: Any) -> float:
+    if not (checks.is_number(value) and 0 <= value < 1):
+        raise Error(f"{name} cannot be {value!r}. Give a number from 0 to below 1, such as 0.05.")
+    return float(value)
+
+
+def _chop(name: str, value: Any) -> str:
+    return checks.one_of(name, "centre" if value == "center" else value, ("centre", "top-left"))
+
+
+def _of_some_recipes(help: str, *settings: Any) -> BuildOption:
+    return replace(BuildOption(help, *settings), for_all_recipes=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildOptions(Options):
+    """A recipe may have other defaults than these."""
+
+    scale: Annotated[
+        int, _of_some_recipes("The target's size over the input's. sr needs it.", checks.whole_number_from(1, 64), "N")
+    ] = 1
+    input: Annotated[
+        Sequence[str], _of_some_recipes("The inputs' template. Several are stacked.", _one_or_more(_text), "T", "roles")
+    ] = ()
+    target: Annotated[str | None, BuildOption("The targets' template, such as HR/{id}.png.", _text, "T", "roles")] = (
+        None
+    )
+    side_by_side: Annotated[
+        Literal["input-left", "input-right"] | None, _of_some_recipes("Each file holds an input beside its target.")
+    ] = None
+    pairs: Annotated[
+        Path | None, _of_some_recipes("A CSV file with the columns input and target.", _path, "FILE", "roles")
+    ] = None
+    chop: Annotated[
+        Literal["centre", "top-left"] | None, _of_some_recipes("Keep this part of a target that is too large.", _chop)
+    ] = None
+    min_size: Annotated[
+        int | None, _of_some_recipes("The shortest side in training (256).", checks.whole_number_from(1, 8192), "N")
+    ] = None
+    small: Annotated[
+        Literal["resize", "squash", "drop"] | None, _of_some_recipes("What becomes of smaller images.")
+    ] = None
+    warp: Annotated[bool, _of_some_recipes("Warp the neighbours onto the middle frame by optical flow.")] = False
+    every: Annotated[int, _of_some_recipes("Keep every Nth frame.", checks.whole_number_from(1, 1 << 20), "N")] = 1
+    colour_matrix: Annotated[
+        Literal["bt601", "bt709", "bt2020"] | None, _of_some_recipes("Overrides the matrix that video files declare.")
+    ] = None
+    colour_range: Annotated[
+        Literal["limited", "full"] | None, _of_some_recipes("Overrides the range that video files declare.")
+    ] = None
+    list: Annotated[Path | None, BuildOption("Take only what this file names.", _path, "FILE", "nothing")] = None
+    exclude: Annotated[
+        Path | Sequence[Path], BuildOption("Leave out what these files name.", _one_or_more(_path), "FILE", "nothing")
+    ] = ()
+    split: Annotated[str | None, BuildOption("Add all of SOURCE as this split.", _split_name, "NAME", "nothing")] = None
+    val_fraction: Annotated[float, BuildOption("Move this share of train to val.", _fraction, "F", "nothing")] = 0
+    grey: Annotated[bool, BuildOption("Store one channel.")] = False
+    alpha: Annotated[Literal["white", "drop"], BuildOption("Composite on white, or ignore alpha.")] = "white"
+    float_range: Annotated[
+        tuple[float, float] | None, BuildOption("Black and white in files of floats.", checks.interval, "LOW HIGH")
+    ] = None
+    to_srgb: Annotated[bool, BuildOption("Convert files that have a colour profile to sRGB.")] = False
+    ignore_profiles: Annotated[bool, BuildOption("Pair files as they are, even if their profiles differ.")] = False
+    encoding: Annotated[
+        Literal["raw", "tiles", "source"], BuildOption("How pixels are stored.", changes="encoding")
+    ] = "raw"
+    shard_size: Annotated[float, BuildOption("The megabytes in an average shard.", _megabytes, "MB", "nothing")] = 256
+    skip_bad: Annotated[bool, BuildOption("Publish without the bad examples.", changes="nothing")] = False
+    overwrite: Annotated[bool, BuildOption("Allow the changes that a rerun refuses.", changes="nothing")] = False
+    dry_run: Annotated[bool, BuildOption("Show what would be built, and write nothing.", changes="nothing")] = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for first, second in (("split", "val_fraction"), ("to_srgb", "ignore_profiles")):
+            if getattr(self, first) and getattr(self, second):
+                raise Error(f"{option(first)} cannot go with {option(second)}. Drop one of them.")
+
+    @property
+    def exclude_files(self) -> tuple[str, ...]:
+        return cast(tuple[str, ...], self.exclude)
+
+    def that_change(self, *what: str) -> dict[str, Any]:
+        """The options of these kinds that are not at their defaults, as JSON values."""
+        values = {
+            name: getattr(self, name)
+            for name, declared in declared_options(BuildOptions).items()
+            # Readers of the manifest have always needed alpha.
+            if declared.about.changes in what and (getattr(self, name) != declared.default or name == "alpha")
+        }
+        return {name: [*value] if isinstance(value, tuple) else value for name, value in values.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildArguments(BuildOptions):
+    """What `cropfeed.build` takes beside the options of the command."""
+
+    beam_args: Annotated[Sequence[str], Option("Options for Beam, such as ['--runner=FlinkRunner'].")] = ()
+    progress: Annotated[
+        Progress | None, Option("Is called from another thread, with the examples done and the report so far.")
+    ] = None

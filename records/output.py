@@ -1,4 +1,4 @@
-"""The OUT folder while it is built: whose it is, its unpublished work, and the commit."""
+"""The OUT folder during a build: its lock, the shards that are not yet published, and the commit."""
 
 import filecmp
 import json
@@ -11,12 +11,14 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from cropfeed.errors import Error, explain_os_errors
+from cropfeed.messages import option
 from cropfeed.records import statistics
 from cropfeed.records.index import Index, join_indexes
 from cropfeed.records.manifest import MANIFEST, OWN_FOLDER, IndexFile, Manifest, Shard, Split, digest
 from cropfeed.records.replaced import ReplacedFiles, replaced_figures_path, replaced_path
 from cropfeed.records.tfrecord import crc32c
 from cropfeed.records.writer import SHARD_SUFFIX
+from cropfeed.results import Bad
 from cropfeed.storage.base import Address, File, Storage, storage_at
 from cropfeed.transforms.threads import map_in_order
 
@@ -30,13 +32,14 @@ _RECEIPTS_READ_AT_ONCE = 16
 
 @dataclass(frozen=True)
 class Receipt:
-    """What came of a planned shard. It lets a rerun skip the work."""
+    """The record of a shard that was written. It lets a rerun skip the work."""
 
     fingerprint: str
     split: str
     shard: Shard
-    bad: list[tuple[str, str]]
-    """The key and the reason of each example that was left out."""
+    order: tuple[str, int]
+    """The place of its first example in the split."""
+    bad: list[Bad]
     several_frames: int
     composited: int
     """How many examples have a file with further frames, and one whose alpha was composited."""
@@ -63,7 +66,7 @@ class Output:
         if names:
             raise Error(
                 f"OUT {root} holds files that cropfeed did not write, such as {min(names)}. "
-                "Give a new or empty folder; --overwrite only replaces a dataset."
+                f"Give a new or empty folder; {option('overwrite')} only replaces a dataset."
             )
 
     @contextmanager
@@ -113,7 +116,8 @@ class Output:
             raise ValueError(f"{self.storage.address(path)} is damaged")
         head, _, index = content.partition(b"\n")
         fields = json.loads(head)
-        receipt = Receipt(**fields | {"shard": Shard(**fields["shard"]), "bad": [tuple(bad) for bad in fields["bad"]]})
+        fields |= {"shard": Shard(**fields["shard"]), "order": tuple(fields["order"])}
+        receipt = Receipt(**fields | {"bad": [Bad(*bad) for bad in fields["bad"]]})
         return receipt, Index.parse(np.frombuffer(index, np.uint8))
 
     def finished(self, split: str, fingerprint: str) -> Receipt | None:

@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 
 from cropfeed import checks
 from cropfeed.errors import Error
-from cropfeed.runners.beam_import import import_beam
+from cropfeed.runners.base import Launch, MakeTransform, import_beam
 from cropfeed.runners.beam_options import parse_all, parse_known
 from cropfeed.runners.flink_cluster import Cluster, is_this_machine
 from cropfeed.runners.flink_jar import ENTRY_CLASS, check_jar, download_jar, pack_job
-from cropfeed.runners.launch import Launch, MakeTransform
 from cropfeed.runners.shipping import stage_cropfeed
+from cropfeed.runners.worker_errors import WorkerErrors
 
 _OWN_OPTIONS: dict[str, dict[str, Any]] = {
     "flink_master": {},
@@ -62,7 +62,7 @@ class FlinkLaunch(Launch):
         own, self._beam_args = parse_known(beam_args, **_OWN_OPTIONS)
         if not own.flink_master or own.flink_master in ("[auto]", "[local]"):
             raise Error("FlinkRunner needs --flink_master=HOST:PORT. To build on this machine alone, drop --runner.")
-        import_beam(for_local_job=False)
+        import_beam()
         given = _beam_options(self._beam_args)
         self._addresses, self._jar_cache = addresses, own.jar_cache_dir
         self._cluster = cluster = Cluster(own.flink_master)
@@ -96,7 +96,7 @@ class FlinkLaunch(Launch):
             "--no_pipeline_type_check",
         ]
 
-    def _run(self, make_transform: MakeTransform) -> None:
+    def _run(self, make_transform: MakeTransform, errors: WorkerErrors) -> None:
         from apache_beam.options.pipeline_options import PipelineOptions
         from apache_beam.runners.portability.portable_runner import JobServiceHandle, PortableRunner
 
@@ -112,7 +112,7 @@ class FlinkLaunch(Launch):
             settings = JobServiceHandle.encode_pipeline_options(options.get_all_options(retain_unknown_options=True))
             jar = Path(scratch, "job.jar")
             pack_job(job_server, pipeline, settings, jar)
-            self._cluster.run(jar, ENTRY_CLASS)
+            self._cluster.run(jar, ENTRY_CLASS, errors.recorded)
 
 
 def _translate(transform: Any, options: Any) -> Any:

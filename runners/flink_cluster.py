@@ -7,7 +7,7 @@ import socket
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPException
@@ -18,7 +18,6 @@ from urllib.parse import urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 
 from cropfeed.errors import Error
-from cropfeed.runners.failures import reported_error
 
 _ENDED = ("FINISHED", "FAILED", "CANCELED")
 _POLL_SECONDS = 0.5
@@ -102,14 +101,14 @@ class Cluster:
         except (OSError, HTTPException, ValueError) as error:
             raise Unanswered(f"No Flink cluster answers at {self.url} ({getattr(error, 'reason', error)}).") from None
 
-    def run(self, jar: Path, entry_class: str) -> None:
+    def run(self, jar: Path, entry_class: str, worker_error: Callable[[], Error | None]) -> None:
         """Waits for the job's end. Whatever else ends the wait, such as Ctrl-C, cancels the job."""
         # Chosen here, so that a job can be cancelled even if its submission is interrupted.
         job = uuid.uuid4().hex
         try:
             with self._uploaded(jar) as path:
                 self.ask(f"{path}/run", "POST", json.dumps({"entryClass": entry_class, "jobId": job}).encode())
-            self._follow(job)
+            self._follow(job, worker_error)
         except BaseException:
             self._cancel(job)
             raise
@@ -130,20 +129,20 @@ class Cluster:
     def _state(self, job: str) -> str:
         return self.ask(f"jobs/{job}/status")["status"]
 
-    def _follow(self, job: str) -> None:
+    def _follow(self, job: str, worker_error: Callable[[], Error | None]) -> None:
         state, traces, last_heard = "", [], time.monotonic()
         while state not in _ENDED:
             time.sleep(_POLL_SECONDS)
             try:
                 state, history = self._state(job), self.ask(f"jobs/{job}/exceptions")["exceptionHistory"]
-            except Unanswered as error:
+            except Unanswered as silence:
                 if time.monotonic() - last_heard > _FAILOVER_SECONDS:
-                    raise Error(f"{error} Its job {job} may still run: cancel it, then run again.") from None
+                    raise Error(f"{silence} Its job {job} may still run: cancel it, then run again.") from None
                 continue
             traces, last_heard = [entry["stacktrace"] for entry in history["entries"]], time.monotonic()
             # Restarts are for lost machines. A worker has already retried whatever it reports.
-            if state != "FINISHED" and (reported := reported_error("\n".join(traces))):
-                raise reported
+            if state != "FINISHED" and traces and (error := worker_error()):
+                raise error
         if state != "FINISHED":
             # The history starts with the newest failure.
             fate = f"failed: {root_cause(traces[0])}" if state == "FAILED" and traces else f"ended as {state}"

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 from cropfeed import checks
 from cropfeed.errors import Error
+from cropfeed.runners.base import Launch, MakeTransform
 from cropfeed.runners.beam_options import parse_known
-from cropfeed.runners.launch import Launch, MakeTransform
+from cropfeed.runners.worker_errors import WorkerErrors
 
 
 class LocalLaunch(Launch):
@@ -22,7 +23,7 @@ class LocalLaunch(Launch):
             raise Error(f"A local job has no use for {others[0]}. It takes --direct_num_workers=N; or add a --runner.")
         self._threads = checks.whole_number("--direct_num_workers", known.direct_num_workers, 0, 1024) or None
 
-    def _run(self, make_transform: MakeTransform) -> None:
+    def _run(self, make_transform: MakeTransform, errors: WorkerErrors) -> None:
         import apache_beam as beam
         from apache_beam.options.pipeline_options import PipelineOptions
         from apache_beam.runners.portability.fn_api_runner import FnApiRunner
@@ -34,6 +35,6 @@ class LocalLaunch(Launch):
             pipeline.runner.run_pipeline(pipeline, options).wait_until_finish()
         except RuntimeError as failure:
             # Beam wraps even Ctrl-C.
-            if "KeyboardInterrupt" in str(failure):
+            if isinstance(failure.__context__, KeyboardInterrupt):
                 raise KeyboardInterrupt from None
             raise

@@ -8,6 +8,7 @@ import base64
 import hashlib
 import zipfile
 from collections.abc import Iterable, Iterator
+from functools import cache
 from importlib import import_module, metadata
 from pathlib import Path
 
@@ -73,6 +74,13 @@ def _installed_version(name: str) -> str | None:
         return Version(metadata.version(name)).public
     except metadata.PackageNotFoundError:
         return None
+
+
+@cache
+def code_version() -> str:
+    """A hash of cropfeed's source, which is the same however it was installed."""
+    files = sorted(dict(_package_files()).items())
+    return hashlib.sha256(b"".join(content for name, content in files if name.endswith(".py"))).hexdigest()
 
 
 def _package_files() -> Iterator[tuple[str, bytes]]:

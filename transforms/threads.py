@@ -4,13 +4,19 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from dataclasses import dataclass
+from itertools import chain, islice
 from typing import TypeVar
 
 from cropfeed.errors import Error
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_BYTES_PER_TASK = 4_000_000
+"""Small images go several to a task, since handing one to a thread costs as much as decoding it."""
+_BYTES_IN_FLIGHT = 2_000_000_000
+_THREADS_PER_CORE_WHILE_WAITING = 8
 
 
 def usable_cores() -> int:
@@ -56,3 +62,26 @@ def chunked(items: Iterable[Item], length: int) -> Iterator[list[Item]]:
     """Divides the items into lists of this length, of which the last may be shorter."""
     remaining = iter(items)
     return iter(lambda: list(islice(remaining, length)), [])
+
+
+@dataclass(frozen=True)
+class Threads:
+    """How many threads work through some images, and how many images each takes at a time."""
+
+    cores: int
+    count: int
+    images_per_task: int
+
+    @classmethod
+    def for_images(cls, images: int, largest_bytes: int, cores: int | None, waits: bool) -> "Threads":
+        """Uses every core if `cores` is None. Threads that wait for a network are more than the cores."""
+        cores = cores or usable_cores()
+        count = cores * (_THREADS_PER_CORE_WHILE_WAITING if waits else 1)
+        count = max(1, min(count, _BYTES_IN_FLIGHT // (3 * largest_bytes)))
+        return cls(cores, count, max(1, min(_BYTES_PER_TASK // largest_bytes, images // (4 * count))))
+
+    def map_chunks(self, function: Callable[[list[Item]], Result], items: Iterable[Item]) -> Iterator[Result]:
+        return map_in_order(function, chunked(items, self.images_per_task), self.count)
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        return chain.from_iterable(self.map_chunks(lambda chunk: [function(item) for item in chunk], items))

@@ -1,44 +1,42 @@
-"""The audit: what in a built dataset would spoil training, or the scores."""
+"""`cropfeed.audit` finds what in a built dataset would spoil training or its scores."""
 
 import os
 from collections.abc import Sequence
 from typing import Any
 
 from cropfeed.errors import Error
-from cropfeed.pipelines.audit.job import AuditJob
-from cropfeed.pipelines.scan import Scanned, run_scan
+from cropfeed.messages import option
+from cropfeed.pipelines.scan import DatasetVersion, ScanJob, run_scan
+from cropfeed.results import AuditResult
 from cropfeed.storage.addresses import Address, safe_to_show
-from cropfeed.storage.base import JsonFile
 
 
-def audit(out: Address, *, against: Address | Sequence[Address] = (), beam_args: Sequence[str] = ()) -> dict[str, Any]:
+def audit(out: Address, *, against: Address | Sequence[Address] = (), beam_args: Sequence[str] = ()) -> AuditResult:
     """Finds duplicates, leaks, misaligned and mismatched pairs, and blank images, in a Beam job.
 
-    `against` are other datasets, such as benchmarks, whose images should not be in `out`. The result is what
-    `cropfeed audit --json` prints: `summary`, `findings` and `histograms`. docs/audit.md describes it.
+    `against` names other datasets, such as benchmarks, whose images should not be in `out`. The result is what
+    `cropfeed audit --json` prints.
     """
-    return run_audit_job(open_audited(out, against), beam_args)
+    return run_audit(datasets_to_audit(out, against), beam_args)
 
 
-def open_audited(out: Address, against: Address | Sequence[Address]) -> dict[str | None, Scanned]:
-    """The datasets by their names in the result. OUT comes first, and its name is None."""
-    ours = Scanned.at(out)
-    datasets: dict[str | None, Scanned] = {None: ours}
+def datasets_to_audit(out: Address, against: Address | Sequence[Address]) -> dict[str | None, DatasetVersion]:
+    """Gives the datasets by their names in the result. OUT comes first, and its name is None."""
+    datasets: dict[str | None, DatasetVersion] = {None: DatasetVersion.at(out)}
     for address in [against] if isinstance(against, str | os.PathLike) else against:
-        other, name = Scanned.at(address), safe_to_show(address)
-        if other == ours:
-            raise Error(f"--against {name} is OUT itself. Drop it: the splits of OUT are always compared.")
+        other, name = DatasetVersion.at(address), safe_to_show(address)
+        if other == datasets[None]:
+            raise Error(f"{option('against', name)} is OUT itself. Drop it: the splits of OUT are always compared.")
         if other not in datasets.values():
             # Two addresses may differ only in the part that is not shown.
             datasets[f"{name} ({len(datasets)})" if name in datasets else name] = other
     return datasets
 
 
-def run_audit_job(datasets: dict[str | None, Scanned], beam_args: Sequence[str]) -> dict[str, Any]:
-    def make_transform(letter: JsonFile[Any], threads: int | None) -> Any:
-        from cropfeed.pipelines.audit.stages import AuditDataset
+def run_audit(datasets: dict[str | None, DatasetVersion], beam_args: Sequence[str]) -> AuditResult:
+    def make_transform(job: ScanJob) -> Any:
+        from cropfeed.pipelines.audit.job import AuditDataset
 
-        return AuditDataset(AuditJob(tuple(datasets.values()), tuple(datasets), threads), letter)
+        return AuditDataset(job)
 
-    by_option = {"OUT" if name is None else f"--against {name}": dataset for name, dataset in datasets.items()}
-    return run_scan(by_option, beam_args, make_transform)
+    return run_scan(datasets, beam_args, make_transform)

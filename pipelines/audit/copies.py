@@ -1,21 +1,18 @@
-"""Turns alike fingerprints into leaks and duplicates. Only the pixels can condemn an example as a copy."""
+"""Turns alike fingerprints into leaks and duplicates. An example is a copy only if its pixels confirm it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from cropfeed.pipelines.audit.examine import IDENTITY, middle_input
-from cropfeed.pipelines.audit.job import AuditedSplit
-from cropfeed.pipelines.audit.pairs import Fault
-from cropfeed.pipelines.example import in_lists
+from cropfeed.pipelines.audit.findings import AuditedSplit, NumberedFinding, StoredExample, look_up
 from cropfeed.transforms.compare.duplicates import are_copies, close_view, find_groups, join_groups
 from cropfeed.transforms.image import Image
 from cropfeed.transforms.pair_checks import Problem
-from cropfeed.transforms.threads import map_in_order
+from cropfeed.transforms.threads import chunked, map_in_order
 
 _FIELDS = [name for name, _ in IDENTITY]
 _LINK = np.dtype([*IDENTITY, ("like", np.int64)])
@@ -28,22 +25,12 @@ _GROUPS_PER_TASK = 16
 Key = TypeVar("Key", bound=Hashable)
 
 
-@dataclass(frozen=True)
-class StoredExample:
-    split: AuditedSplit
-    row: int
-    key: str
-    width: int
-    height: int
-    itemsize: int
-
-
-class _Copy(NamedTuple):
+class _Candidate(NamedTuple):
     """An example that may be a copy, with the fields of `IDENTITY`."""
 
     example: StoredExample
     number: int
-    family: int
+    clip: int
     by_input: bool
     checksum: int
     input_checksum: int
@@ -53,24 +40,11 @@ class _Copy(NamedTuple):
         return self.example.width * self.example.height, self.example.itemsize
 
     def view(self, role: str) -> Image:
-        return self.example.split.whole.open().view(self.example.row, role)
+        return self.example.split.open().view(self.example.row, role)
 
     def picture(self) -> Image:
-        stored = self.example.split.whole.open()
+        stored = self.example.split.open()
         return middle_input(stored, self.example.row) if self.by_input else self.view("target")
-
-
-def look_up(splits: list[AuditedSplit], numbers: np.ndarray) -> dict[int, StoredExample]:
-    examples = {}
-    for split in splits:
-        rows = numbers - split.first_number
-        rows = rows[(rows >= 0) & (rows < len(split.whole.examples))]
-        if len(rows):
-            index = split.whole.open().index
-            sizes = index.rows[rows][["target/width", "target/height", "target/itemsize"]].tolist()
-            for row, key, size in zip(rows.tolist(), index.keys(rows), sizes, strict=True):
-                examples[split.first_number + row] = StoredExample(split, row, key, *size)
-    return examples
 
 
 def link_copies(part: int, batches: Iterable[np.ndarray], parts: int) -> np.ndarray:
@@ -86,7 +60,7 @@ def link_copies(part: int, batches: Iterable[np.ndarray], parts: int) -> np.ndar
     return links
 
 
-def judge_copies(splits: list[AuditedSplit], parts: Iterable[np.ndarray], threads: int) -> Iterator[Fault]:
+def judge_copies(splits: list[AuditedSplit], parts: Iterable[np.ndarray], threads: int) -> Iterator[NumberedFinding]:
     links = np.concatenate([np.empty(0, _LINK), *parts])
     numbers, firsts = np.unique(links["number"], return_index=True)
     ends = (np.searchsorted(numbers, links[end]) for end in ("number", "like"))
@@ -94,23 +68,23 @@ def judge_copies(splits: list[AuditedSplit], parts: Iterable[np.ndarray], thread
     groups = defaultdict(list)
     group_numbers = join_groups(np.arange(len(numbers)), *ends).tolist()
     for group, identity in zip(group_numbers, links[_FIELDS][firsts].tolist(), strict=True):
-        groups[group].append(_Copy(examples[identity[0]], *identity))
-    tasks = in_lists(groups.values(), _GROUPS_PER_TASK)
-    return chain(*map_in_order(lambda task: [fault for group in task for fault in _judge(group)], tasks, threads))
+        groups[group].append(_Candidate(examples[identity[0]], *identity))
+    tasks = chunked(groups.values(), _GROUPS_PER_TASK)
+    return chain(*map_in_order(lambda task: [one for group in task for one in _judge(group)], tasks, threads))
 
 
-def _by(copies: Iterable[_Copy], key: Callable[[_Copy], Key]) -> dict[Key, list[_Copy]]:
+def _by(copies: Iterable[_Candidate], key: Callable[[_Candidate], Key]) -> dict[Key, list[_Candidate]]:
     groups = defaultdict(list)
     for copy in copies:
         groups[key(copy)].append(copy)
     return groups
 
 
-def _by_split(copies: list[_Copy]) -> dict[AuditedSplit, list[_Copy]]:
+def _by_split(copies: list[_Candidate]) -> dict[AuditedSplit, list[_Candidate]]:
     return _by(copies, lambda copy: copy.example.split)
 
 
-def _numbers(copies: Iterable[_Copy]) -> list[int]:
+def _numbers(copies: Iterable[_Candidate]) -> list[int]:
     return [copy.number for copy in copies]
 
 
@@ -118,27 +92,27 @@ def _is_training(split: AuditedSplit) -> bool:
     return split.against is None and split.name.startswith("train")
 
 
-def _is_leak(copies: list[_Copy]) -> bool:
+def _is_leak(copies: list[_Candidate]) -> bool:
     splits = _by_split(copies)
     return len(splits) > 1 and any(split.against is None for split in splits)
 
 
-def _places(copies: list[_Copy]) -> str:
+def _places(copies: list[_Candidate]) -> str:
     names = (split.name if split.against is None else f"{split.name} of {split.against}" for split in _by_split(copies))
     return " and in ".join(names)
 
 
-def _judge(alike: list[_Copy]) -> Iterator[Fault]:
+def _judge(alike: list[_Candidate]) -> Iterator[NumberedFinding]:
     """Takes examples with alike fingerprints, in the order of their numbers."""
-    families = {(copy.example.split, copy.family) for copy in alike}
-    if len(families) == 1 or all(split.against for split, _ in families):
+    clips = {(copy.example.split, copy.clip) for copy in alike}
+    if len(clips) == 1 or all(split.against for split, _ in clips):
         return
     unproven = []
     for copies in _same_pictures(alike):
         if is_leak := _is_leak(copies):
             training = [copy for copy in copies if _is_training(copy.example.split)]
             problem = Problem("leak", f"The same picture is in {_places(copies)}.")
-            yield Fault(problem, _numbers(copies), _numbers(training))
+            yield NumberedFinding(problem, _numbers(copies), _numbers(training))
         unproven += [copy for copy in copies if not (is_leak and _is_training(copy.example.split))]
         for split, own in _by_split(copies).items():
             # A leak already names every training copy, and leaves them all out.
@@ -147,10 +121,10 @@ def _judge(alike: list[_Copy]) -> Iterator[Fault]:
     unproven.sort(key=lambda copy: copy.number)
     if _is_leak(unproven) and any(_is_training(copy.example.split) for copy in unproven):
         detail = f"Similar pictures are in {_places(unproven)}. They differ in detail or colour, so none is left out."
-        yield Fault(Problem("leak", detail), _numbers(unproven), [])
+        yield NumberedFinding(Problem("leak", detail), _numbers(unproven), [])
 
 
-def _same_pictures(alike: list[_Copy]) -> list[list[_Copy]]:
+def _same_pictures(alike: list[_Candidate]) -> list[list[_Candidate]]:
     """Parts a group into the examples of each picture. Exact copies need no second look."""
     exact = list(_by(alike, lambda copy: copy.checksum).values())
     if len(exact) == 1:
@@ -161,12 +135,12 @@ def _same_pictures(alike: list[_Copy]) -> list[list[_Copy]]:
 
 
 def _merged(
-    groups: list[list[_Copy]],
-    views_of: Callable[[list[_Copy]], list[np.ndarray]],
-    may_merge: Callable[[list[_Copy], list[_Copy]], bool],
-) -> list[list[_Copy]]:
+    groups: list[list[_Candidate]],
+    views_of: Callable[[list[_Candidate]], list[np.ndarray]],
+    may_merge: Callable[[list[_Candidate], list[_Candidate]], bool],
+) -> list[list[_Candidate]]:
     """Joins each group to the first earlier one whose close views are all copies of its own."""
-    merged: list[list[_Copy]] = []
+    merged: list[list[_Candidate]] = []
     leading_views: list[list[np.ndarray]] = []
     for group in groups:
         views = views_of(group)
@@ -181,33 +155,38 @@ def _merged(
     return [sorted(group, key=lambda copy: copy.number) for group in merged]
 
 
-def _duplicates(split: AuditedSplit, copies: list[_Copy]) -> Iterator[Fault]:
-    if len({copy.family for copy in copies}) == 1:
+def _duplicates(split: AuditedSplit, copies: list[_Candidate]) -> Iterator[NumberedFinding]:
+    if len({copy.clip for copy in copies}) == 1:
         return
     for same in _same_inputs(copies) if copies[0].input_checksum else [copies]:
-        families = _by(same, lambda copy: copy.family).values()
-        best, *others = sorted(families, key=lambda family: (family[0].quality, len(family)), reverse=True)
+        clips = _by(same, lambda copy: copy.clip).values()
+        best, *others = sorted(clips, key=lambda clip: (clip[0].quality, len(clip)), reverse=True)
         if others:
             kept, rest = best[0].example, _numbers(chain(*others))
             detail = (
-                f"{len(families):,} copies of one picture are in {split.name}. "
+                f"{len(clips):,} copies of one picture are in {split.name}. "
                 f"The one to keep is {kept.key}, at {kept.width}x{kept.height}."
             )
-            yield Fault(Problem("duplicate", detail), _numbers(best) + rest, rest)
+            yield NumberedFinding(Problem("duplicate", detail), _numbers(best) + rest, rest)
 
 
-def _same_inputs(copies: list[_Copy]) -> list[list[_Copy]]:
+def _same_inputs(copies: list[_Candidate]) -> list[list[_Candidate]]:
     """One target with another noise or rain is another example, so a duplicate must repeat the input as well."""
-    exact: list[list[_Copy]] = []
+    exact: list[list[_Candidate]] = []
     for suspects in _by(copies, lambda copy: (copy.checksum, copy.input_checksum)).values():
         # An input's checksum covers only a grid of its pixels.
         exact += _by(suspects, lambda copy: hash(copy.view("input").tobytes())).values() if suspects[1:] else [suspects]
     if len({copy.checksum for copy in copies}) == 1:
         return exact
 
-    def views_of(group: list[_Copy]) -> list[np.ndarray]:
+    def views_of(group: list[_Candidate]) -> list[np.ndarray]:
         stack, target = group[0].view("input"), group[0].view("target")
         return [close_view(image) for image in np.dsplit(stack, stack.shape[2] // target.shape[2])]
 
-    # Where the targets are exact copies, nothing was resized or recompressed, and the inputs would be exact copies too.
-    return _merged(exact, views_of, lambda earlier, group: all(copy.checksum != group[0].checksum for copy in earlier))
+    # Where two clips have exactly the same targets, nothing was resized or recompressed, so only exact inputs count.
+    targets = {clip: {copy.checksum for copy in own} for clip, own in _by(copies, lambda copy: copy.clip).items()}
+
+    def may_merge(earlier: list[_Candidate], group: list[_Candidate]) -> bool:
+        return all(targets[copy.clip].isdisjoint(targets[group[0].clip]) for copy in earlier)
+
+    return _merged(exact, views_of, may_merge)

@@ -1,58 +1,112 @@
-"""Turns what the workers saw into the audit's result."""
+"""Numbers all the examples of an audit, and turns findings about those numbers into the audit's result."""
 
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple, cast, get_args
 
 import numpy as np
 
-from cropfeed.pipelines.audit.copies import StoredExample, judge_copies, look_up
-from cropfeed.pipelines.audit.job import AuditedSplit, AuditJob
-from cropfeed.pipelines.audit.pairs import Fault
-from cropfeed.transforms.threads import usable_cores
+from cropfeed.pipelines.scan import DatasetVersion
+from cropfeed.records.reader import SplitReader
+from cropfeed.results import AuditResult, AuditSummary, Finding, FindingKind, Histogram
+from cropfeed.transforms.pair_checks import Problem
 
-KINDS = ("leak", "duplicate", "mismatched", "misaligned", "blank")
+KINDS = get_args(FindingKind)
 BRIGHTNESS_EDGES = np.arange(0, 257, 16)
 _SIDE_EDGES = np.array([0, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072, 4096, 8192, 1 << 28])
 
 
-def conclude(job: AuditJob, links: Iterable[np.ndarray], faults: list[Fault], brightness: np.ndarray) -> dict[str, Any]:
-    splits = job.splits()
+@dataclass(frozen=True)
+class AuditedSplit:
+    dataset: DatasetVersion
+    name: str
+    examples: int
+    first_number: int
+    against: str | None
+    """The user's name for its dataset, or None for OUT."""
+
+    def open(self) -> SplitReader:
+        return self.dataset.open(self.name)
+
+
+def audited_splits(datasets: dict[str | None, DatasetVersion]) -> list[AuditedSplit]:
+    splits, count = [], 0
+    for against, dataset in datasets.items():
+        for name, split in sorted(dataset.manifest().splits.items()):
+            splits.append(AuditedSplit(dataset, name, split.examples, count, against))
+            count += split.examples
+    return splits
+
+
+class NumberedFinding(NamedTuple):
+    """A finding that gives its examples by their numbers."""
+
+    problem: Problem
+    numbers: list[int]
+    exclude: list[int]
+
+
+@dataclass(frozen=True)
+class StoredExample:
+    split: AuditedSplit
+    row: int
+    key: str
+    width: int
+    height: int
+    itemsize: int
+
+
+def look_up(splits: list[AuditedSplit], numbers: np.ndarray) -> dict[int, StoredExample]:
+    examples = {}
+    for split in splits:
+        rows = numbers - split.first_number
+        rows = rows[(rows >= 0) & (rows < split.examples)]
+        if len(rows):
+            index = split.open().index
+            sizes = index.rows[rows][["target/width", "target/height", "target/itemsize"]].tolist()
+            for row, key, size in zip(rows.tolist(), index.keys(rows), sizes, strict=True):
+                examples[split.first_number + row] = StoredExample(split, row, key, *size)
+    return examples
+
+
+def make_result(splits: list[AuditedSplit], numbered: list[NumberedFinding], brightness: np.ndarray) -> AuditResult:
     ours = [split for split in splits if split.against is None]
-    faults = [*judge_copies(splits, links, job.threads or usable_cores()), *faults]
-    examples = look_up(splits, np.unique([number for fault in faults for number in fault.numbers]))
-    findings = [_finding(fault, examples) for fault in faults]
+    examples = look_up(splits, np.unique([number for one in numbered for number in one.numbers]))
+    findings = [_finding(one, examples) for one in numbered]
     findings.sort(key=lambda finding: (KINDS.index(finding["kind"]), finding["keys"], finding["places"][0]["split"]))
     kinds = Counter(finding["kind"] for finding in findings)
-    sizes = {split.name: len(split.whole.examples) for split in ours}
-    summary = {
-        "examples": sum(sizes.values()),
-        "splits": sizes,
-        "against": list(job.names[1:]),
-        "counts": {kind: kinds[kind] for kind in KINDS},
-        "to_exclude": len({key for finding in findings for key in finding["exclude"]}),
+    summary = AuditSummary(
+        examples=sum(split.examples for split in ours),
+        splits={split.name: split.examples for split in ours},
+        against=list(dict.fromkeys(split.against for split in splits if split.against)),
+        counts={kind: kinds[kind] for kind in KINDS},
+        to_exclude=len({key for finding in findings for key in finding["exclude"]}),
+    )
+    levels = Histogram(edges=BRIGHTNESS_EDGES.tolist(), counts=brightness.tolist())
+    return {
+        "summary": summary,
+        "findings": findings,
+        "histograms": {"shorter_side": _sides(ours), "brightness": levels},
     }
-    histograms = {
-        "shorter_side": _side_histogram(ours),
-        "brightness": {"edges": BRIGHTNESS_EDGES.tolist(), "counts": brightness.tolist()},
-    }
-    return {"summary": summary, "findings": findings, "histograms": histograms}
 
 
-def _side_histogram(splits: list[AuditedSplit]) -> dict[str, list[int]]:
-    tables = (split.whole.open().index.rows for split in splits)
+def _sides(splits: list[AuditedSplit]) -> Histogram:
+    tables = (split.open().index.rows for split in splits)
     sides = (np.minimum(rows["target/height"], rows["target/width"]) for rows in tables)
     counts = np.sum([np.histogram(some, _SIDE_EDGES)[0] for some in sides], axis=0)
     first, last = np.flatnonzero(counts)[[0, -1]]
     return {"edges": _SIDE_EDGES[first : last + 2].tolist(), "counts": counts[first : last + 1].tolist()}
 
 
-def _finding(fault: Fault, examples: dict[int, StoredExample]) -> dict[str, Any]:
-    problem, named = fault.problem, [examples[number] for number in fault.numbers]
-    return {
-        "kind": problem.kind,
-        "keys": [example.key for example in named],
-        "detail": problem.detail,
-        "exclude": [examples[number].key for number in fault.exclude],
-        "places": [{"against": one.split.against, "split": one.split.name, "row": one.row} for one in named],
-    } | ({"shift": list(problem.shift)} if problem.shift else {})
+def _finding(numbered: NumberedFinding, examples: dict[int, StoredExample]) -> Finding:
+    problem, named = numbered.problem, [examples[number] for number in numbered.numbers]
+    finding = Finding(
+        kind=cast(FindingKind, problem.kind),
+        keys=[example.key for example in named],
+        detail=problem.detail,
+        exclude=[examples[number].key for number in numbered.exclude],
+        places=[{"against": one.split.against, "split": one.split.name, "row": one.row} for one in named],
+    )
+    if problem.shift:
+        finding["shift"] = list(problem.shift)
+    return finding

@@ -1,7 +1,7 @@
 """Judges each pair by what is usual among the pairs of its source.
 
 One pair cannot show whether its input is the wrong file or a depth map, nor whether its shift is a slip or the way in
-which all inputs were made. So the workers only measure, and the verdicts are given here.
+which all inputs were made. So the workers only measure, and the pairs are judged here.
 """
 
 import math
@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cropfeed.pipelines.audit.findings import NumberedFinding
 from cropfeed.transforms.compare.flatness import is_blank, is_mask
 from cropfeed.transforms.image import Image
 from cropfeed.transforms.pair_checks import (
@@ -58,14 +59,6 @@ class Pairs(NamedTuple):
     """A row for each example, and a column for each of its inputs."""
 
 
-class Fault(NamedTuple):
-    """A finding whose examples are given by their numbers in the job."""
-
-    problem: Problem
-    numbers: list[int]
-    exclude: list[int]
-
-
 def compare_inputs(inputs: list[Image], target: Image, scale: int) -> np.ndarray:
     """Gives one row of `Pairs.measured`."""
     row, target_is_blank = [], is_blank(target)
@@ -76,30 +69,30 @@ def compare_inputs(inputs: list[Image], target: Image, scale: int) -> np.ndarray
     return np.array(row, _MEASURED)
 
 
-def judge_pairs(pairs: list[Pairs], blank_targets: list[int], scale: int) -> list[Fault]:
+def judge_pairs(pairs: list[Pairs], blank_targets: list[int], scale: int) -> list[NumberedFinding]:
     by_source = defaultdict(list)
     for some in pairs:
         by_source[some.source].append(some)
-    faults: list[Fault] = []
+    findings: list[NumberedFinding] = []
     blank = set(blank_targets)
     for parts in by_source.values():
         numbers = np.concatenate([some.numbers for some in parts])
         measured = np.concatenate([some.measured for some in parts])[np.argsort(numbers)]
         numbers.sort()
-        faults += _judge_source(numbers, measured, scale)
+        findings += _judge_source(numbers, measured, scale)
         if _mostly(measured["target_is_mask"][:, 0] & ~measured["input_is_mask"].all(axis=1)):
             # An empty mask is a good target, where the other targets are masks too.
             is_empty = np.isin(numbers, blank_targets)
             if _mostly(measured["target_is_mask"][~is_empty, 0]):
                 blank -= set(numbers[is_empty].tolist())
-    return faults + [Fault(BLANK_TARGET, [number], [number]) for number in blank]
+    return findings + [NumberedFinding(BLANK_TARGET, [number], [number]) for number in blank]
 
 
 def _mostly(flags: np.ndarray) -> bool:
     return bool(2 * flags.sum() > len(flags))
 
 
-def _judge_source(numbers: np.ndarray, measured: np.ndarray, scale: int) -> Iterator[Fault]:
+def _judge_source(numbers: np.ndarray, measured: np.ndarray, scale: int) -> Iterator[NumberedFinding]:
     measured = measured[:, _inputs_to_judge(measured, scale)]
     is_other_kind = _is_other_kind(measured[:, 0], scale)
     found = measured["edges" if is_other_kind else "brightness"]
@@ -113,15 +106,15 @@ def _judge_source(numbers: np.ndarray, measured: np.ndarray, scale: int) -> Iter
             f"In {is_mismatched.sum():,} of {len(numbers):,} pairs, the input and the target do not seem to show one "
             "scene. That can be right for masks and depth maps, so none is left out. Check how they are paired."
         )
-        yield Fault(Problem("mismatched", detail), numbers[is_mismatched].tolist(), [])
+        yield NumberedFinding(Problem("mismatched", detail), numbers[is_mismatched].tolist(), [])
     for number, verdict in zip(numbers[is_faulty].tolist(), verdicts[is_faulty].tolist(), strict=True):
         yield from _alone(number, Comparison(Verdict(verdict)))
     yield from _judge_shifts(numbers[is_matched], found[is_matched], scale, is_other_kind)
 
 
-def _alone(number: int, found: Comparison) -> Iterator[Fault]:
+def _alone(number: int, found: Comparison) -> Iterator[NumberedFinding]:
     if found.problem:
-        yield Fault(found.problem, [number], [number])
+        yield NumberedFinding(found.problem, [number], [number])
 
 
 def _are_masks(column: np.ndarray) -> bool:
@@ -162,7 +155,7 @@ def _length(shifts: np.ndarray) -> np.ndarray:
     return np.hypot(shifts[..., 0], shifts[..., 1])
 
 
-def _judge_shifts(numbers: np.ndarray, found: np.ndarray, scale: int, by_edges: bool) -> Iterator[Fault]:
+def _judge_shifts(numbers: np.ndarray, found: np.ndarray, scale: int, by_edges: bool) -> Iterator[NumberedFinding]:
     is_measured = ~np.isnan(found["shift"]).any(axis=(1, 2))
     numbers, found = numbers[is_measured], found[is_measured]
     # A target is aligned with one of its views, or lies midway between them, as with a dual-pixel sensor.
@@ -174,7 +167,7 @@ def _judge_shifts(numbers: np.ndarray, found: np.ndarray, scale: int, by_edges: 
         return
     is_usual = is_shifted & (_is_usual(shifts, scale) | (by_edges & (_length(shifts) <= _LOOSE_EDGES * scale)))
     if is_usual.any():
-        yield Fault(_usual_shift(shifts[is_usual], len(numbers)), numbers[is_usual].tolist(), [])
+        yield NumberedFinding(_usual_shift(shifts[is_usual], len(numbers)), numbers[is_usual].tolist(), [])
     is_odd = is_shifted & ~is_usual
     for number, (down, right) in zip(numbers[is_odd].tolist(), shifts[is_odd].tolist(), strict=True):
         yield from _alone(number, Comparison(Verdict.SHIFTED, (down, right)))

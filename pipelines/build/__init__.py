@@ -1,4 +1,7 @@
-"""`cropfeed.build`: checks a request, runs its Beam job, and reports."""
+"""`cropfeed.build` checks a request, locks OUT, runs the Beam job and returns its report.
+
+The job's four stages are in `discover`, `plan`, `write` and `publish`. Beam is imported only when a job must run.
+"""
 
 import tempfile
 import time
@@ -7,19 +10,34 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
-from cropfeed.errors import Error, explain_os_errors
+from cropfeed.errors import BadExamples, explain_os_errors
+from cropfeed.options import takes_options
 from cropfeed.pipelines.build.job import BuildJob, describe_job
-from cropfeed.pipelines.build.progress import Progress, following
-from cropfeed.pipelines.build.report import BuildReport, raise_unless_built, report_from
-from cropfeed.pipelines.build.reruns import earlier_run, published_manifest, sources_to_keep
-from cropfeed.pipelines.build.unchanged import LastBuild
-from cropfeed.pipelines.counts import Tally
-from cropfeed.runners.failures import reported_error, without_logging_reported_errors
-from cropfeed.runners.launch import Launch, choose_launch
+from cropfeed.pipelines.build.report import error_in, make_report, spelled_for_python
+from cropfeed.pipelines.build.reruns import LastBuild, earlier_run, published_manifest, sources_to_keep
+from cropfeed.pipelines.counts import BuildCounts
+from cropfeed.pipelines.options import BuildArguments, BuildOptions, Progress, RecipeName
+from cropfeed.results import BuildReport
+from cropfeed.runners.base import Launch
+from cropfeed.runners.launch import choose_launch
 from cropfeed.storage.base import Address
 
 
-def build(
+@takes_options(BuildArguments, after=3)
+def build(recipe: RecipeName, source: Address, out: Address, **options: Any) -> BuildReport:
+    """Builds or updates the dataset in `out`, from the images in `source`.
+
+        cropfeed.build("sr", "photos", "data/x4", scale=4)
+
+    It raises `cropfeed.Error` for a wrong request, and its subclass `BadExamples` if files are bad and `skip_bad` is
+    not set. In both cases `out` still holds what it held. A dry run returns its bad examples in the report.
+    """
+    if progress := options.get("progress"):
+        options["progress"] = lambda done, report: progress(done, spelled_for_python(report))
+    return spelled_for_python(run_build(recipe, source, out, **options))
+
+
+def run_build(
     recipe: str,
     source: Address,
     out: Address,
@@ -28,87 +46,77 @@ def build(
     progress: Progress | None = None,
     **options: Any,
 ) -> BuildReport:
-    """Builds or updates the dataset in `out`. The options are those of `cropfeed build`, with _ for -.
-
-        cropfeed.build("sr", "photos", "data/x4", scale=4)
-
-    Raises `cropfeed.Error` for a wrong request, and its subclass `BadExamples` if files are bad and `skip_bad` is not
-    set; `out` then still holds what it held. A dry run returns its bad examples in the report.
-    """
+    """Like `build`, but the report's messages keep both spellings of each option."""
     start = time.monotonic()
     with explain_os_errors(), tempfile.TemporaryDirectory() as scratch:
-        job, letters = describe_job(recipe, source, out, options, scratch)
+        job, side_contents = describe_job(recipe, source, out, scratch, **options)
         launch = choose_launch(beam_args, {"SOURCE": job.source.storage.root, "OUT": job.output.storage.root})
         if job.options.dry_run:
             launch = choose_launch([], {})
-        job = replace(job, is_watched=launch.waits)
-        with _claimed(job, letters) as job:
-            # Only on a disk is it cheap to list twice, and to look at every shard.
+        job = replace(job, is_watched=launch.waits, errors=launch.checking_version(job.errors))
+        with _holding_out(job, side_contents) as job:
+            # Only on a disk is it cheap to list SOURCE twice, and to look at every shard.
             is_remote = job.source.storage.is_remote or job.output.storage.is_remote
-            is_near = launch.is_local and not (job.options.dry_run or is_remote)
-            last = LastBuild(job, letters) if is_near else None
-            report = (last and last.report_if_unchanged()) or _run(job, launch, progress, last)
+            last = LastBuild(job, side_contents) if launch.is_local and not (job.options.dry_run or is_remote) else None
+            if not (report := last and last.report_if_unchanged()):
+                report = _run(job, launch, progress)
+                if last:
+                    last.remember(report)
     return replace(report, seconds=time.monotonic() - start)
 
 
+@takes_options(BuildOptions, after=3)
 @contextmanager
-def build_job(recipe: str, source: Address, out: Address, **options: Any) -> Iterator[BuildJob]:
-    """For a Beam pipeline of your own, made of the transforms in `cropfeed.pipelines.stages`.
+def build_job(recipe: RecipeName, source: Address, out: Address, **options: Any) -> Iterator[BuildJob]:
+    """Gives the job for a Beam pipeline of your own, which you make of the transforms in `cropfeed.pipelines.stages`.
 
-    It takes the arguments of `build`, and holds OUT. Run the pipeline to its end inside the block. If nothing can be
-    published, `Commit` fails the pipeline, and the block raises the error that `build` would.
+    It locks `out`, so run the pipeline to its end inside the `with` block. If nothing can be published, `Commit` fails
+    the pipeline, and the block raises the error that `cropfeed.build` would.
     """
     with tempfile.TemporaryDirectory() as scratch:
         with explain_os_errors():
-            job, letters = describe_job(recipe, source, out, options, scratch)
-        with _claimed(job, letters) as job, without_logging_reported_errors():
+            job, side_contents = describe_job(recipe, source, out, scratch, **options)
+        job = replace(job, is_watched=False, errors=job.errors.checking_version())
+        with _holding_out(job, side_contents) as job:
             try:
-                yield replace(job, is_watched=False)
-            except Exception as failure:
-                raise _own_error(failure, job) or failure from None
-
-
-def _own_error(failure: Exception, job: BuildJob) -> Error | None:
-    """Runners wrap a step's error in one of their own."""
-    letter = job.mailbox.letter("report")
-    try:
-        if letter.exists():
-            raise_unless_built(BuildReport.from_json(letter.read()), job)
-    except Error as error:
-        return error
-    return reported_error(str(failure))
+                with job.errors.reraising():
+                    yield job
+            except BadExamples as error:
+                # Only the class and the message come back from another machine.
+                report = job.side_files.read_report("report")
+                error.report = report and spelled_for_python(report)
+                raise
 
 
 @contextmanager
-def _claimed(job: BuildJob, letters: dict[str, Any]) -> Iterator[BuildJob]:
+def _holding_out(job: BuildJob, side_contents: dict[str, Any]) -> Iterator[BuildJob]:
+    """Locks OUT, and completes the job with what OUT holds."""
     with nullcontext() if job.options.dry_run else job.output.locked():
         old = published_manifest(job)
         sources_to_keep(job, old, [job.options.split] if job.options.split else [])
         if not job.options.dry_run:
             job.output.replaced.remove_expired()
-        job.mailbox.clear()
-        for name, content in letters.items():
-            job.mailbox.letter(name).write(content)
+        job.side_files.begin(side_contents)
         earlier = earlier_run(job, old)
-        yield replace(job, is_update=old is not None, excluded_before=bool(earlier and earlier.selection.excluded))
+        has_lists = job.has_lists or bool(earlier and earlier.selection.excluded)
+        yield replace(job, is_update=old is not None, has_lists=has_lists)
         if job.is_watched:
-            job.mailbox.clear()
+            job.side_files.clear()
 
 
-def _run(job: BuildJob, launch: Launch, progress: Progress | None, last: LastBuild | None) -> BuildReport:
-    def graph(threads: int | None) -> Any:
+def _run(job: BuildJob, launch: Launch, progress: Progress | None) -> BuildReport:
+    def make_transform(threads: int | None) -> Any:
         from cropfeed.pipelines.stages import BuildDataset
 
         return BuildDataset(job, threads)
 
-    if last:
-        last.forget()
-    with following(job.mailbox, progress):
-        launch.run(graph)
+    with job.side_files.reporting_progress(progress) if progress else nullcontext():
+        launch.run(make_transform, job.errors)
     if not job.is_watched:
-        return replace(report_from(Tally(), job, None, None), has_run=False)
-    report = BuildReport.from_json(job.mailbox.letter("report").read())
-    raise_unless_built(report, job)
-    if last:
-        last.remember(report)
+        return replace(make_report(BuildCounts(), job), has_run=False)
+    job.side_files.require_current()
+    report = job.side_files.read_report("report")
+    assert report
+    if error := error_in(report, job):
+        raise error
     return report

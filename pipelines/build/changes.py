@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cropfeed.errors import Error
+from cropfeed.messages import option
 from cropfeed.pipelines.build.job import BuildJob
 from cropfeed.pipelines.build.reruns import earlier_run, published_manifest, sources_to_keep
-from cropfeed.pipelines.example import folders_above, split_of_path
+from cropfeed.pipelines.sources.listing import folders_above
+from cropfeed.pipelines.sources.splits import split_of_path
 from cropfeed.records.index import Index
 from cropfeed.records.manifest import Manifest
 from cropfeed.records.tfrecord import crc32c
@@ -40,7 +42,7 @@ def check_changes(
     `returning` has some keys that the earlier run excluded, and this one does not.
 
     Raises:
-        Error: Without `--overwrite`, an example would come back or change its split, or a split or folder would go.
+        Error: Without `overwrite`, an example would come back or change its split, or a split or folder would go.
     """
     old = published_manifest(job)
     if old is None:
@@ -50,20 +52,20 @@ def check_changes(
     replaced = [name for name in old.splits if name not in kept_splits]
     # An example of a split that stays must not come into a second one either.
     related = [name for source in kept if source.address == job.source.address for name in source.splits]
-    comparison = _Comparison({name: _index_of(job, old, name) for name in replaced + related})
+    changes = _KeyChanges({name: _index_of(job, old, name) for name in replaced + related})
     for split, keys in new_keys:
-        comparison.add(split, keys)
+        changes.add(split, keys)
     if not job.options.overwrite:
         harms = [f"lose the split {name}" for name in replaced if name not in splits]
-        harms += [f"bring back excluded examples, such as {', '.join(returning[:_MOST_NAMED])}"] if returning else []
-        if harms := harms + _harms(comparison, old, job):
+        harms += [f"bring back excluded examples, such as {', '.join(returning)}"] if returning else []
+        if harms := harms + _harms(changes, old, job):
             raise Error(
                 f"This rerun would change {job.output.storage.root}. It would:",
                 *(f"  {harm}" for harm in harms),
                 "Check that all of SOURCE is there, and that the options are those that `cropfeed inspect` shows. "
-                "If the change is what you want, add --overwrite.",
+                f"If the change is what you want, add {option('overwrite', True)}.",
             )
-    return Changes(comparison.added, sum(map(comparison.removed_from, replaced)))
+    return Changes(changes.added, sum(map(changes.removed_from, replaced)))
 
 
 def _index_of(job: BuildJob, manifest: Manifest, split: str) -> Index | None:
@@ -72,7 +74,7 @@ def _index_of(job: BuildJob, manifest: Manifest, split: str) -> Index | None:
         content = np.frombuffer(storage.retrying(file.name, lambda: storage.read(file.name)), np.uint8)
         if crc32c([content]) == file.crc32c:
             return Index.parse(content)
-    # The rerun is what mends a lost index, so it is no reason to refuse.
+    # The rerun is what repairs a lost index, so it is no reason to refuse.
     return None
 
 
@@ -89,7 +91,7 @@ def _in_chunks(index: Index) -> Iterator[list[str]]:
     return (index.keys(slice(start, start + _KEYS_AT_ONCE)) for start in range(0, len(index.rows), _KEYS_AT_ONCE))
 
 
-class _Comparison:
+class _KeyChanges:
     def __init__(self, indexes: dict[str, Index | None]) -> None:
         self._indexes = {name: index for name, index in indexes.items() if index}
         self.unknown_splits = indexes.keys() - self._indexes.keys()
@@ -142,21 +144,21 @@ class _Comparison:
         return next((folder for folder in folders_above(key) if folder not in self._folders), None)
 
 
-def _harms(comparison: _Comparison, old: Manifest, job: BuildJob) -> list[str]:
+def _harms(changes: _KeyChanges, old: Manifest, job: BuildJob) -> list[str]:
     ours = earlier_run(job, old)
     moved, first_move, lost_folders = 0, "", set()
-    for split, keys in comparison.departures():
-        moves = dict(comparison.moves(split, keys))
+    for split, keys in changes.departures():
+        moves = dict(changes.moves(split, keys))
         moved += len(moves)
         first_move = first_move or next((f"{key} from {split} to {new}" for key, new in moves.items()), "")
         if ours and split in ours.splits:
-            lost_folders |= {folder for key in keys if key not in moves and (folder := comparison.lost_folder(key))}
+            lost_folders |= {folder for key in keys if key not in moves and (folder := changes.lost_folder(key))}
     harms = []
     if moved:
         harms.append(f"move {moved:,} example(s) to another split, such as {first_move}")
     if lost_folders:
         more = f" and {len(lost_folders) - _MOST_NAMED:,} more" if len(lost_folders) > _MOST_NAMED else ""
         harms.append(f"lose every example in {', '.join(sorted(lost_folders)[:_MOST_NAMED])}{more}")
-    if ours and ours.selection.list not in (None, job.options.list) and comparison.added:
-        harms.append(f"add {comparison.added:,} example(s) that --list left out, such as {comparison.first_added}")
+    if ours and ours.selection.list not in (None, job.options.list) and changes.added:
+        harms.append(f"add {changes.added:,} example(s) that {option('list')} left out, such as {changes.first_added}")
     return harms

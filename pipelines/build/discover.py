@@ -1,145 +1,223 @@
-"""From SOURCE to examples that have a split and a size, without decoding anything."""
+"""The first stage of a build. It lists SOURCE, joins files into examples by name, and reads their headers."""
 
+import logging
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-from cropfeed.errors import BadExample
-from cropfeed.pipelines.build.changes import Keys
+import apache_beam as beam
+from apache_beam.pvalue import AsIter, AsSingleton, PBegin, PCollection, TaggedOutput
+
+from cropfeed.errors import BadExample, Error
+from cropfeed.messages import option
+from cropfeed.pipelines.build.changes import Changes, Keys, check_changes
 from cropfeed.pipelines.build.job import BuildJob
-from cropfeed.pipelines.build.plan import is_anchor
-from cropfeed.pipelines.build.reruns import earlier_run, published_manifest
+from cropfeed.pipelines.build.report import make_report
+from cropfeed.pipelines.build.reruns import earlier_run, published_manifest, sources_to_keep
 from cropfeed.pipelines.build.steps import TooSmall
-from cropfeed.pipelines.counts import Tally
-from cropfeed.pipelines.example import Bad, Bundle, Example, chance, in_lists, split_hint
+from cropfeed.pipelines.counts import BuildCounts
+from cropfeed.pipelines.dofns import Chunk, count_metric, items_of, step
+from cropfeed.pipelines.example import Example, stable_fraction
 from cropfeed.pipelines.sources.base import Found
-from cropfeed.pipelines.sources.selection import LineMatcher, Matches, Selection, all_names
+from cropfeed.pipelines.sources.selection import Line, LineMatcher, Matches, Selection, all_names
+from cropfeed.pipelines.sources.splits import check_splits, with_split
 from cropfeed.records.index import key_bytes
+from cropfeed.results import Bad
 from cropfeed.storage.base import Folder
-from cropfeed.transforms.threads import map_in_order
+from cropfeed.transforms.threads import chunked, map_in_order
 
-_TASKS_PER_BUNDLE = 20_000
-_MEMBERS_HELD = 50_000
-# Each group is joined by one worker. A cluster needs many; on one disk they are only overhead.
-_GROUPS = {True: 4096, False: 64}
+_TASKS_PER_CHUNK = 20_000
+_ITEMS_HELD = 50_000
+# Each group is joined by one worker. A cluster needs many groups, and on one disk they are only overhead.
+_LOCAL_GROUPS, _REMOTE_GROUPS = 64, 4096
 _REMOTE_HEADERS_AT_ONCE = 32
+_EXAMPLES_PER_RANGE = 100_000
+
+_log = logging.getLogger("cropfeed")
 
 
-def divide_search(job: BuildJob) -> Iterator[Bundle[Any]]:
-    """A folder is a worker's task by itself; loose files go many at a time."""
-    for tasks in in_lists(job.source.tasks(), _TASKS_PER_BUNDLE):
+@dataclass(frozen=True)
+class SourceSummary:
+    """What is known of all of SOURCE before any pixel is decoded."""
+
+    counts: BuildCounts
+    refusal: list[str]
+    """The lines of the error that stops the build, if any. It travels as data, since a cluster retries an exception."""
+    changes: Changes | None
+    excluded: list[str]
+    """What the lines of `exclude` name."""
+    left_out_keys: list[str]
+    """One key from each folder that has examples which were left out on purpose."""
+
+
+class FindExamples(beam.PTransform):
+    """Takes the pipeline. Gives the `Example`s, and a collection of one `SourceSummary`."""
+
+    def __init__(self, job: BuildJob) -> None:
+        super().__init__()
+        self.job = job
+
+    def expand(self, pipeline: PBegin) -> tuple[PCollection, PCollection]:
+        job = self.job
+        tasks = pipeline | beam.Impulse() | step(_divide_search, job) | beam.Reshuffle()
+        searched = tasks | step(_search, job, tags=("counts",))
+        found = searched.main | beam.GroupByKey() | beam.Values() | step(_join, job)
+        selection: Any = Selection()
+        if job.has_lists:
+            matches = found | step(_match_lines, job) | "merge_matches" >> beam.CombineGlobally(Matches.merge)
+            selection = AsSingleton(matches | step(_make_selection, job))
+        examples = found | step(_select_and_measure, job, selection, tags=("counts", "keys"))
+        counts = (searched.counts, examples.counts) | beam.Flatten() | beam.CombineGlobally(BuildCounts.merge)
+        return examples.main, counts | step(_summarise, job, selection, AsIter(examples.keys) if job.is_update else ())
+
+
+def _divide_search(_: Any, job: BuildJob) -> Iterator[Chunk[Any]]:
+    """A folder is a task for one worker, and loose files go many at a time."""
+    for tasks in chunked(job.source.tasks(), _TASKS_PER_CHUNK):
         folders = [task for task in tasks if isinstance(task, Folder)]
-        yield from map(Bundle, in_lists(folders, 1 + len(folders) // 1024))
-        yield Bundle([task for task in tasks if not isinstance(task, Folder)])
+        yield from map(Chunk, chunked(folders, 1 + len(folders) // 1024))
+        yield Chunk([task for task in tasks if not isinstance(task, Folder)])
 
 
-def search(tasks: Bundle[Any], job: BuildJob) -> Iterator[tuple[int, Bundle[Any]] | Tally]:
-    """What the tasks find, keyed so that all members of a place meet in one group."""
-    tally = Tally()
-    group_count = _GROUPS[job.source.storage.is_remote]
-    for members in in_lists(
-        (member for task in tasks.items for member in job.source.members(task, tally)), _MEMBERS_HELD
-    ):
+def _search(tasks: Chunk[Any], job: BuildJob) -> Iterator[Any]:
+    """Gives what the tasks find in groups, such that all items with one join key are in the same group."""
+    counts = BuildCounts()
+    group_count = _REMOTE_GROUPS if job.source.storage.is_remote else _LOCAL_GROUPS
+    for items in chunked((item for task in tasks.items for item in job.source.search(task, counts)), _ITEMS_HELD):
         groups = defaultdict(list)
-        for place, member in members:
-            groups[zlib.crc32(key_bytes(place)) % group_count].append((place, member))
-        yield from ((group, Bundle(items)) for group, items in groups.items())
-    yield tally
+        for join_key, item in items:
+            groups[zlib.crc32(key_bytes(join_key)) % group_count].append((join_key, item))
+        yield from ((group, Chunk(own)) for group, own in groups.items())
+    yield TaggedOutput("counts", counts)
 
 
-def join_members(bundles: Iterable[Bundle[Any]], job: BuildJob) -> Iterator[Bundle[Found]]:
-    """Joins the members of one group into examples."""
-    places = defaultdict(list)
-    for bundle in bundles:
-        for place, member in bundle.items:
-            places[place].append(member)
-    yield Bundle([found for members in places.values() for found in job.source.join(members)])
+def _join(group: Iterable[Chunk[Any]], job: BuildJob) -> Iterator[Chunk[Found]]:
+    by_key = defaultdict(list)
+    for join_key, item in items_of(group):
+        by_key[join_key].append(item)
+    yield Chunk([found for items in by_key.values() for found in job.source.join(items)])
 
 
-def line_matcher(job: BuildJob) -> LineMatcher:
-    lines = [line for lines in job.list_lines().values() for line in lines]
-    return LineMatcher(lines, job.source.tree.root_names, job.source.list_fields)
+def _list_lines(job: BuildJob) -> dict[str, list[Line]]:
+    return {name: [Line(*line) for line in lines] for name, lines in job.side_files.file("lists").read().items()}
 
 
-def match_lines(joined: Bundle[Found], job: BuildJob, matcher: LineMatcher) -> Iterator[Matches]:
+_matchers: dict[str, LineMatcher] = {}
+"""The matcher of the latest run in this process, by that run's name. It is slow to make for a long list."""
+
+
+def _match_lines(found: Chunk[Found], job: BuildJob) -> Iterator[Matches]:
+    if not (matcher := _matchers.get(job.side_files.run)):
+        lines = [line for own in _list_lines(job).values() for line in own]
+        _matchers.clear()
+        matcher = _matchers[job.side_files.run] = LineMatcher(lines, job.source.tree.root_names, job.source.list_fields)
     matches = Matches()
-    for made, names in joined.items:
-        matcher.match(all_names(names), isinstance(made, Bad), matches)
+    for example, names in found.items:
+        matcher.match(all_names(names), isinstance(example, Bad), matches)
     yield matches
 
 
-def settle_lists(matches: Matches, job: BuildJob) -> Iterator[Selection]:
+def _make_selection(matches: Matches, job: BuildJob) -> Iterator[Selection]:
     earlier = earlier_run(job, published_manifest(job))
-    yield Selection.from_matches(job.list_lines(), matches, earlier.selection.excluded if earlier else ())
+    yield Selection.from_matches(_list_lines(job), matches, earlier.selection.excluded if earlier else ())
 
 
-def make_examples(found: Bundle[Found], selection: Selection, job: BuildJob) -> Iterator[Any]:
-    """Applies the lists, assigns splits, and reads each file's header."""
-    tally = Tally()
+def _select_and_measure(found: Chunk[Found], selection: Selection, job: BuildJob) -> Iterator[Any]:
+    """Applies the lists, assigns the splits, and reads each file's header."""
+    counts, selected = BuildCounts(), []
     keys: defaultdict[str | None, list[str]] = defaultdict(list)
-    joined = []
-    for made, given in found.items:
-        names = all_names(given) if job.has_lists else []
+    for example, given_names in found.items:
+        if example is None:
+            continue
+        names = all_names(given_names) if job.has_lists else []
         if reason := selection.why_left_out(names):
-            tally.count("passed_over", reason)
-            keys[None].append(made.key)
-        elif isinstance(made, Bad):
-            tally.note("bad", made)
+            counts.passed_over[reason] += 1
+            keys[None].append(example.key)
+        elif isinstance(example, Bad):
+            counts.bad.add(example)
         else:
-            joined.append(_with_split(made, job, tally))
+            selected.append(with_split(example, job.options, counts))
             if not selection.excluded_before.isdisjoint(names):
-                tally.note("returning", made.key)
-    measure = partial(_measured, job)
-    remote = job.source.storage.is_remote
-    examples = []
-    for result in map_in_order(measure, joined, _REMOTE_HEADERS_AT_ONCE) if remote else map(measure, joined):
+                counts.returning.add(example.key)
+    measure, is_remote = partial(_with_size, job), job.source.storage.is_remote
+    for result in map_in_order(measure, selected, _REMOTE_HEADERS_AT_ONCE) if is_remote else map(measure, selected):
         if result is None:
-            tally.count("dropped_small")
+            counts.dropped_small += 1
         elif isinstance(result, Bad):
-            tally.note("bad", result)
+            counts.bad.add(result)
         else:
-            examples.append(result)
+            _count(result, counts)
             keys[result.split].append(result.key)
-            _count(result, tally)
+            yield result
+    count_metric("examples_found", counts.found.total())
+    count_metric("bad_examples", counts.bad.count)
+    yield TaggedOutput("counts", counts)
     if job.is_update:
-        yield from (Keys(split, some) for split, some in keys.items())
-    yield Bundle(examples)
-    yield tally
+        yield from (TaggedOutput("keys", Keys(split, own)) for split, own in keys.items())
 
 
-def _with_split(example: Example, job: BuildJob, tally: Tally) -> Example:
-    options = job.options
-    if not options.split:
-        tally.note("in_split_folder" if example.split else "outside_split_folder", example.key)
-        if not example.split and (hint := split_hint(example.key)):
-            tally.note("split_hints", hint)
-    split = options.split or example.split or "train"
-    # By the target's name, so that two inputs of one target never part.
-    if options.val_fraction and split == "train" and chance(example.target_name, b"val") < options.val_fraction:
-        split = "val"
-    return example._replace(split=split)
-
-
-def _measured(job: BuildJob, example: Example) -> Example | Bad | None:
+def _with_size(job: BuildJob, example: Example) -> Example | Bad | None:
     try:
-        pictures = job.recipe.apply(job.source.pictures(example, sketches=True), job.options)
+        images = job.recipe.apply(job.source.sizes(example), job.options)
     except TooSmall:
         return None
     except BadExample as error:
-        return Bad(example.key, str(error))
-    return example._replace(raw_bytes=pictures.raw_bytes(job.channels), shortest_side=min(pictures.target.shape[:2]))
+        return Bad(example.key, error.text)
+    return example._replace(raw_bytes=images.raw_bytes(job.channels), shortest_side=min(images.target.shape[:2]))
 
 
-def _count(example: Example, tally: Tally) -> None:
-    tally.count("examples", example.split or "")
-    tally.count("raw_bytes", amount=example.raw_bytes)
-    tally.count("folders", example.files[0].path if example.shares_its_file else example.key.rpartition("/")[0] or ".")
-    tally.note(
-        "first_examples", (example.key,) if example.shares_its_file else tuple(file.path for file in example.files)
-    )
+def _count(example: Example, counts: BuildCounts) -> None:
+    counts.found[example.split or ""] += 1
+    counts.raw_bytes += example.raw_bytes
+    if example.shares_its_file:
+        counts.folders[example.files[0].path] += 1
+        counts.first_examples.add((example.key,))
+    else:
+        counts.folders[example.key.rpartition("/")[0] or "."] += 1
+        counts.first_examples.add(tuple(file.path for file in example.files))
     if example.split == "train":
-        tally.note("training_sides", example.shortest_side)
-    if is_anchor(example.key):
-        tally.note("anchors", example.family)
+        counts.training_sides.add(example.shortest_side)
+    # A few keys divide the rest into ranges that one worker can sort, so that no worker must see them all.
+    if stable_fraction(example.key, b"anchor") * _EXAMPLES_PER_RANGE < 1:
+        counts.range_starts.add(example.order[0])
+
+
+def _summarise(
+    given: BuildCounts, selection: Selection, keys: Iterable[Keys], job: BuildJob
+) -> Iterator[SourceSummary]:
+    """Also writes the report so far, from which the launching process shows the first faults at once."""
+    counts = BuildCounts.merge([given])
+    for line in selection.unused_list_lines:
+        counts.bad.add(Bad(line, f"is in {option('list')}, and matches no file and no shared fields"))
+    for line in selection.unused_exclusions:
+        counts.unused_exclusions.add(line)
+    refusal, changes = [], None
+    try:
+        if selection.refusal:
+            raise Error(selection.refusal)
+        _check_templates(counts, job)
+        check_splits(counts)
+        sources_to_keep(job, published_manifest(job), counts.found)
+        # A build that fails on bad examples changes nothing, and their names are the more useful message.
+        if counts.found and (job.options.skip_bad or not counts.bad.count):
+            changes = check_changes(keys, counts.found, counts.returning.first(), job)
+    except Error as error:
+        refusal = list(error.args)
+    _log.info("Found %d examples and %d bad ones in %s.", counts.found.total(), counts.bad.count, job.source.address)
+    job.side_files.file("found").write(asdict(make_report(counts, job, refusal, changes)))
+    left_out = {key.rpartition("/")[0]: key for split, own in keys if split is None for key in own}
+    yield SourceSummary(counts, refusal, changes, sorted(selection.excluded), list(left_out.values()))
+
+
+def _check_templates(counts: BuildCounts, job: BuildJob) -> None:
+    unused = [template for template in job.source.templates if not counts.template_hits[template]]
+    paths = counts.unmatched.first() or counts.matched.first()
+    if unused and paths:
+        raise Error(
+            f"Nothing in {job.source.address} fits {' or '.join(unused)}. Its images have paths such as:",
+            *(f"  {path}" for path in paths),
+            "A template is a whole path relative to SOURCE, or to its train, val and test folders.",
+        )

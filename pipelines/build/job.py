@@ -1,4 +1,4 @@
-"""A build, fully described: what the launching process settles, and every worker is sent."""
+"""The description of one build, which the launching process makes and every worker is sent."""
 
 import os
 from dataclasses import dataclass
@@ -7,13 +7,16 @@ from typing import Any
 from cropfeed.errors import Error
 from cropfeed.pipelines.build.recipes import Recipe, recipe_named
 from cropfeed.pipelines.options import BuildOptions
-from cropfeed.pipelines.side_files import Mailbox
+from cropfeed.pipelines.side_files import SideFiles
 from cropfeed.pipelines.sources import lists
 from cropfeed.pipelines.sources.base import Source
-from cropfeed.pipelines.sources.choose import choose_source
-from cropfeed.pipelines.sources.selection import Line
+from cropfeed.pipelines.sources.choose import SourceRequest
 from cropfeed.records.output import Output
+from cropfeed.runners.worker_errors import WorkerErrors
 from cropfeed.storage.base import Address, storage_at
+
+PIXELS_VERSION = 2
+"""Raise it whenever the same files and options would give other shard bytes, or other bad examples."""
 
 
 @dataclass(frozen=True)
@@ -22,59 +25,46 @@ class BuildJob:
     options: BuildOptions
     source: Source
     output: Output
-    mailbox: Mailbox
+    side_files: SideFiles
+    errors: WorkerErrors
     is_watched: bool = True
     """A launching process will read its report. Otherwise the job itself must fail if it publishes nothing."""
     is_update: bool = False
     """OUT holds a dataset already."""
-    excluded_before: bool = False
-    """The earlier run of this command excluded something."""
-
-    @property
-    def has_lists(self) -> bool:
-        return bool(self.options.list or self.options.exclude or self.excluded_before)
-
-    def list_lines(self) -> dict[str, list[Line]]:
-        return {flag: [Line(*line) for line in lines] for flag, lines in self.mailbox.letter("lists").read().items()}
+    has_lists: bool = False
+    """Examples must be matched against lists, either this run's or what the earlier run excluded."""
 
     @property
     def channels(self) -> dict[str, int]:
-        """By stored role."""
-        each = self.options.decoding.channels
-        inputs = 3 if self.warps_frames else self.source.input_count
-        if not inputs and self.recipe.stores_input and (self.options.scale > 1 or not self.recipe.is_video):
-            inputs = 1
+        """The number of channels in each stored role."""
+        each, inputs = self.source.decoding.channels, self.recipe.stored_inputs(self.source.input_count, self.options)
         return ({"input": each * inputs} if inputs else {}) | {"target": each}
 
     @property
-    def warps_frames(self) -> bool:
-        return self.recipe.is_video and self.options.warp
+    def shard_settings(self) -> list[Any]:
+        """Everything but the files that a shard's bytes depend on."""
+        return [PIXELS_VERSION, self.recipe.name, self.options.that_change("pixels", "encoding")]
 
 
 def describe_job(
-    recipe_name: str, source: Address, out: Address, given: dict[str, Any], scratch: Address
+    recipe_name: str, source: Address, out: Address, scratch: Address, **given: Any
 ) -> tuple[BuildJob, dict[str, Any]]:
-    """Checks a request and writes nothing. Returns the job, and the letters that its workers will need, by name.
+    """Checks a request and writes nothing. Returns the job, and the contents of the side files for its workers.
 
-    A dry run keeps its mail in `scratch`.
+    A dry run writes its side files to `scratch`, so that OUT is not touched.
     """
     recipe = recipe_named(recipe_name)
-    options = recipe.options(given)
+    options = recipe.options(**given)
     if not os.fspath(out):
         raise Error("OUT cannot be ''. Give a new or empty folder.")
     output = Output(storage_at(out))
-    mailbox = Mailbox(storage_at(scratch) if options.dry_run else output.storage)
-    files = {"--list": [options.list] if options.list else [], "--exclude": options.exclude}
-    lines = {
-        flag: [line for path in paths for line in lists.read_lines(flag, path)]
-        for flag, paths in files.items()
-        if paths
-    }
-    letters: dict[str, Any] = {"lists": lines}
-    if options.pairs:
-        letters["pairs"] = lists.read_pairs(options.pairs)
-    found = choose_source(
-        os.fsdecode(source), output.storage, recipe, options, mailbox.letter("pairs"), letters.get("pairs")
-    )
     output.check_ownership()
-    return BuildJob(recipe, options, found, output, mailbox), letters
+    side_files = SideFiles(storage_at(scratch) if options.dry_run else output.storage)
+    lines = {"list": lists.read_lines("list", options.list)} if options.list else {}
+    if options.exclude_files:
+        lines["exclude"] = [line for path in options.exclude_files for line in lists.read_lines("exclude", path)]
+    pairs = lists.read_pairs(options.pairs) if options.pairs else None
+    found = recipe.source(SourceRequest(os.fsdecode(source), output.storage, options, pairs, side_files.file("pairs")))
+    errors = WorkerErrors(side_files.file("error"))
+    job = BuildJob(recipe, options, found, output, side_files, errors, has_lists=bool(lines))
+    return job, {"lists": lines, "pairs": pairs}

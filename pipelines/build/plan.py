@@ -1,18 +1,23 @@
-"""Cuts each split's examples into shards, at places that their keys decide, so that new files disturb few."""
+"""The second stage of a build. It divides each split's sorted examples into shards.
+
+A hash of the key decides where a shard ends, so that new files change few shards.
+"""
 
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+import apache_beam as beam
+from apache_beam.pvalue import AsSingleton, PCollection
+
+from cropfeed.pipelines.build.discover import SourceSummary
 from cropfeed.pipelines.build.job import BuildJob
-from cropfeed.pipelines.example import Bundle, Example, chance
+from cropfeed.pipelines.dofns import Chunk, items_of, step
+from cropfeed.pipelines.example import Example, stable_fraction
 from cropfeed.records.manifest import digest_of_json
 
-PIXELS_VERSION = 2
-"""Raise it whenever the same files and options would give other shard bytes."""
-
-_EXAMPLES_PER_RANGE = 100_000
+_EXAMPLES_PER_CHUNK = 2000
 _MOST_TIMES_THE_SIZE = 16
 _USUAL_SHARE_IN_TILES = 0.4
 
@@ -23,40 +28,61 @@ class ShardPlan:
     examples: list[Example]
     before: list[Example]
     after: list[Example]
-    """The frames on either side, where they are needed for warping."""
+    """The examples on either side, if the recipe has a step that needs them."""
     fingerprint: str
-    """Of everything that the shard's bytes depend on."""
+    """A hash of everything that the shard's bytes depend on."""
 
 
-def is_anchor(key: str) -> bool:
-    """Anchors divide the keys into ranges that one worker can sort, without any worker seeing all of them."""
-    return chance(key, b"anchor") * _EXAMPLES_PER_RANGE < 1
+class PlanShards(beam.PTransform):
+    """Takes the two results of `FindExamples`, and gives `ShardPlan`s."""
+
+    def __init__(self, job: BuildJob) -> None:
+        super().__init__()
+        self.job = job
+
+    def expand(self, found: tuple[PCollection, PCollection]) -> PCollection:
+        examples, summary = found
+        return (
+            examples
+            | beam.BatchElements(_EXAMPLES_PER_CHUNK, _EXAMPLES_PER_CHUNK, record_metrics=False)
+            | beam.Map(Chunk)
+            | step(_key_by_range, self.job, AsSingleton(summary))
+            | beam.GroupByKey()
+            | beam.Values()
+            | step(_divide_into_shards, self.job)
+            # Without this, the runner would write all the shards of a range on the worker that planned them.
+            | beam.Reshuffle()
+        )
 
 
-def into_ranges(examples: Bundle[Example], anchors: list[str]) -> Iterator[tuple[str, Bundle[Example]]]:
-    ranges = defaultdict(list)
+def _key_by_range(
+    examples: Chunk[Example], summary: SourceSummary, job: BuildJob
+) -> Iterator[tuple[str, Chunk[Example]]]:
+    if summary.refusal or job.options.dry_run:
+        return
+    starts, ranges = summary.counts.range_starts.first(), defaultdict(list)
     for example in examples.items:
-        ranges[f"{example.split}-{bisect_right(anchors, example.family)}"].append(example)
-    return ((name, Bundle(members)) for name, members in ranges.items())
+        ranges[f"{example.split}-{bisect_right(starts, example.order[0])}"].append(example)
+    yield from ((name, Chunk(own)) for name, own in ranges.items())
 
 
 def expected_bytes(example: Example, encoding: str) -> int:
-    """Exact for raw, and a guess for the others."""
+    """The result is exact for `raw`, and a guess for the other encodings."""
     if encoding == "source" and (example.span or not example.shares_its_file):
         return example.span[1] if example.span else sum(file.size for file in example.files)
     return example.raw_bytes if encoding == "raw" else int(example.raw_bytes * _USUAL_SHARE_IN_TILES)
 
 
-def cut_into_shards(bundles: Iterable[Bundle[Example]], job: BuildJob) -> Iterator[ShardPlan]:
+def _divide_into_shards(chunks: Iterable[Chunk[Example]], job: BuildJob) -> Iterator[ShardPlan]:
     """Plans one range. A shard holds from half to twice the asked size, and on average about that size."""
     wanted = job.options.shard_size * 1e6
-    examples = sorted((example for bundle in bundles for example in bundle.items), key=lambda example: example.order)
+    examples = sorted(items_of(chunks), key=lambda example: example.order)
     start, size, is_due = 0, 0, False
     for end, example in enumerate(examples, 1):
         own = expected_bytes(example, job.options.encoding)
         size += own
-        is_due |= size >= 2 * wanted or (size >= wanted / 2 and chance(example.key, b"cut") < 2 * own / wanted)
-        # A shard that starts between key frames would decode again what the one before it has.
+        is_due |= size >= 2 * wanted or (size >= wanted / 2 and stable_fraction(example.key, b"cut") < 2 * own / wanted)
+        # A shard that starts between key frames would decode again what the one before it has decoded.
         following = examples[end].frame if end < len(examples) else None
         may_end = not following or following.starts_group or size >= _MOST_TIMES_THE_SIZE * wanted
         if (is_due and may_end) or end == len(examples):
@@ -65,8 +91,7 @@ def cut_into_shards(bundles: Iterable[Bundle[Example]], job: BuildJob) -> Iterat
 
 
 def _plan(examples: list[Example], start: int, end: int, job: BuildJob) -> ShardPlan:
-    own = examples[start:end]
-    before, after = (examples[max(start - 1, 0) : start], examples[end : end + 1]) if job.warps_frames else ([], [])
-    settings = [PIXELS_VERSION, job.recipe.name, job.options.that_change_pixels(), job.options.encoding]
-    fingerprint = digest_of_json([settings, job.source.storage.root, before, own, after])
+    reach = 1 if job.recipe.window_step(job.options) else 0
+    before, own, after = examples[max(start - reach, 0) : start], examples[start:end], examples[end : end + reach]
+    fingerprint = digest_of_json([job.shard_settings, job.source.storage.root, before, own, after])
     return ShardPlan(own[0].split or "", own, before, after, fingerprint)

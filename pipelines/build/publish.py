@@ -1,94 +1,126 @@
-"""The end of a build: decides whether its shards become the dataset, and makes them so."""
+"""The last stage of a build. It decides whether the new shards become the dataset, and then publishes them."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, replace
 from itertools import chain, groupby
 
+import apache_beam as beam
+from apache_beam.pvalue import AsIter, AsSingleton, PCollection
+
 from cropfeed.errors import Error
+from cropfeed.messages import for_command
 from cropfeed.pipelines.build.changes import Changes, Keys, check_changes
+from cropfeed.pipelines.build.discover import SourceSummary
 from cropfeed.pipelines.build.job import BuildJob
-from cropfeed.pipelines.build.report import raise_unless_built, report_from
+from cropfeed.pipelines.build.report import error_in, make_report
 from cropfeed.pipelines.build.reruns import published_manifest, sources_to_keep
-from cropfeed.pipelines.build.survey import Survey
-from cropfeed.pipelines.counts import Tally
+from cropfeed.pipelines.counts import BuildCounts
+from cropfeed.pipelines.dofns import step
 from cropfeed.records.manifest import Manifest, Provenance, Selected
 from cropfeed.records.output import Receipt
 
-
-@dataclass(frozen=True)
-class Written:
-    order: tuple[str, int]
-    """Of the shard's first example."""
-    receipt: Receipt
+_log = logging.getLogger("cropfeed")
 
 
 @dataclass(frozen=True)
-class Verdict:
-    tally: Tally
-    refusal: str | None
+class _Decision:
     publishes: bool
+    counts: BuildCounts
+    refusal: list[str]
     changes: Changes | None
     excluded: list[str]
 
 
-def judge(writing: Tally, survey: Survey, shards: Iterable[Written], job: BuildJob) -> Verdict:
-    tally = Tally.merge([survey.tally, writing])
-    refusal, changes = survey.refusal or min(tally.items["refusal"], default=None), survey.changes
-    publishes = (job.options.skip_bad or not tally.total("bad")) and tally.total("stored") > 0
+class Commit(beam.PTransform):
+    """Takes the two results of `WriteShards` and the `SourceSummary`. Publishes the dataset, if it may."""
+
+    def __init__(self, job: BuildJob) -> None:
+        super().__init__()
+        self.job = job
+
+    def expand(self, written: tuple[PCollection, PCollection, PCollection]) -> PCollection:
+        (receipts, counts, summary), job = written, self.job
+        to_compare = AsIter(receipts) if job.is_update else ()
+        decision = (
+            counts | beam.CombineGlobally(BuildCounts.merge) | step(_decide, job, AsSingleton(summary), to_compare)
+        )
+        publishes = decision | beam.Map(lambda decision: decision.publishes)
+        published = receipts | step(_publish_shard, job, AsSingleton(publishes))
+        return decision | step(_commit, job, AsIter(published))
+
+
+def _decide(
+    written: BuildCounts, summary: SourceSummary, shards: Iterable[Receipt], job: BuildJob
+) -> Iterator[_Decision]:
+    job.side_files.require_current()
+    counts = BuildCounts.merge([summary.counts, written])
+    refusal, changes = summary.refusal or counts.no_room.first(), summary.changes
+    publishes = (job.options.skip_bad or not counts.bad.count) and counts.stored.total() > 0
     if publishes and job.is_update:
-        # Again, since examples may have failed to decode, or a step of the user's may have left some out.
-        receipts = [shard.receipt for shard in shards]
+        # Compare again, since examples may have failed to decode, or a step of the user's may have left some out.
+        receipts = list(shards)
         indexes = job.output.indexes_of(receipts)
         stored = (Keys(receipt.split, index.keys()) for receipt, index in zip(receipts, indexes, strict=True))
         try:
-            changes = check_changes(chain(stored, [Keys(None, survey.left_out_keys)]), +tally.counts["stored"], [], job)
+            changes = check_changes(chain(stored, [Keys(None, summary.left_out_keys)]), +counts.stored, [], job)
         except Error as error:
-            refusal, publishes = str(error), False
-    return Verdict(tally, refusal, publishes, changes, survey.excluded)
+            refusal, publishes = list(error.args), False
+    yield _Decision(publishes, counts, refusal, changes, summary.excluded)
 
 
-def commit(shards: list[Written], verdict: Verdict, job: BuildJob) -> None:
-    """Doing this twice does no harm."""
-    stored_bytes = 0
-    if verdict.publishes:
-        in_order = [shard.receipt for shard in sorted(shards, key=lambda shard: shard.order)]
-        job.output.commit(_manifest(in_order, verdict, job), in_order)
-        stored_bytes = sum(receipt.shard.bytes for receipt in in_order)
-    report = report_from(verdict.tally, job, verdict.refusal, verdict.changes, stored_bytes)
-    job.mailbox.letter("report").write(report.to_json())
-    if not job.is_watched:
-        raise_unless_built(report, job)
+def _publish_shard(receipt: Receipt, publishes: bool, job: BuildJob) -> Iterator[Receipt]:
+    if publishes:
+        job.output.publish(receipt)
+    yield receipt
 
 
-def _manifest(receipts: list[Receipt], verdict: Verdict, job: BuildJob) -> Manifest:
-    tally, options = verdict.tally, job.options
+def _commit(decision: _Decision, published: Iterable[Receipt], job: BuildJob) -> None:
+    """It is safe to run this twice, as a runner may."""
+    report = make_report(decision.counts, job, decision.refusal, decision.changes)
+    if decision.publishes:
+        receipts = sorted(published, key=lambda receipt: receipt.order)
+        manifest = _manifest(receipts, decision, job)
+        job.side_files.require_current()
+        job.output.commit(manifest, receipts)
+        _log.info("Published %d examples in %s.", report.examples, report.out)
+        stored_bytes = sum(receipt.shard.bytes for receipt in receipts)
+        report = replace(report, stored_bytes=stored_bytes, replaced_bytes=job.output.replaced.total_bytes())
+    job.side_files.file("report").write(asdict(report))
+    if not job.is_watched and (error := error_in(report, job)):
+        raise error
+
+
+def _manifest(receipts: list[Receipt], decision: _Decision, job: BuildJob) -> Manifest:
+    options, recipe = job.options, job.recipe
     filled = [receipt for receipt in receipts if receipt.shard.examples]
     splits = {
-        name: job.output.publish_index(name, job.options.encoding, [one for one in filled if one.split == name])
+        name: job.output.publish_index(name, options.encoding, [one for one in filled if one.split == name])
         for name in sorted({receipt.split for receipt in filled})
     }
     ours = Provenance(
         address=job.source.address,
-        options=job.options.that_change_pixels(),
-        pairing=job.options.that_assign_roles(),
-        added_as=job.options.split,
+        options=options.that_change("pixels"),
+        pairing=options.that_change("roles"),
+        added_as=options.split,
         splits=list(splits),
-        left_out=[bad._asdict() for bad in tally.first("bad")],
-        dropped_small=tally.total("dropped_small"),
+        left_out=[{"key": key, "reason": for_command(reason)} for key, reason in decision.counts.bad.first()],
+        dropped_small=decision.counts.dropped_small,
         libraries=_libraries_of(receipts),
-        selection=Selected(options.val_fraction, options.list, list(options.exclude), verdict.excluded),
+        selection=Selected(
+            options.val_fraction, str(options.list) if options.list else None, options.exclude_files, decision.excluded
+        ),
     )
     old = published_manifest(job)
     kept = sources_to_keep(job, old, splits)
     splits |= {name: old.splits[name] for source in kept for name in source.splits if old}
     sources = sorted([ours, *kept], key=lambda source: source.splits)
-    recipe = job.recipe
     return Manifest(
-        recipe.name, job.options.scale, job.channels, recipe.loader_defaults, sources, dict(sorted(splits.items()))
+        recipe.name, options.scale, job.channels, recipe.loader_defaults, sources, dict(sorted(splits.items()))
     )
 
 
 def _libraries_of(receipts: list[Receipt]) -> dict[str, str]:
-    """Reused shards may come from other versions, and then all are named."""
+    """Reused shards may come from other versions, and then all the versions are named."""
     versions = sorted({entry for receipt in receipts for entry in receipt.libraries.items()})
     return {name: ", ".join(version for _, version in own) for name, own in groupby(versions, lambda entry: entry[0])}

@@ -1,99 +1,129 @@
-"""The recipes. Each is data: its options, its deterministic steps, and what the loader does by default."""
+"""The recipes. Each says which options it takes, where its examples come from, and what it does to them."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 from cropfeed import checks
 from cropfeed.errors import Error
+from cropfeed.messages import option
+from cropfeed.options import declared_options
 from cropfeed.pipelines.build import steps
-from cropfeed.pipelines.build.steps import Pictures, Step
-from cropfeed.pipelines.options import OPTION_NAMES, RECIPE_OPTIONS, BuildOptions, flag_name
-from cropfeed.records.manifest import VIDEO
+from cropfeed.pipelines.example import ExampleImages
+from cropfeed.pipelines.options import BuildOptions
+from cropfeed.pipelines.sources.base import Source
+from cropfeed.pipelines.sources.choose import SourceRequest, source_of_frames, source_of_images
+from cropfeed.records.manifest import VIDEO, Provenance
 
-REQUIRED = object()
+WindowStep = Callable[[ExampleImages | None, ExampleImages, ExampleImages | None, BuildOptions], ExampleImages]
+"""A step that also sees the examples before and after."""
 
 
 @dataclass(frozen=True)
 class Recipe:
     name: str
-    defaults: dict[str, Any]
-    """Its own options, and any default that it changes."""
-    steps: tuple[Step, ...]
+    own_options: tuple[str, ...]
+    """The options that it takes beside those of all recipes."""
+    steps: tuple[steps.RecipeStep, ...]
+    defaults: dict[str, Any] = field(default_factory=dict)
+    required: tuple[str, ...] = ()
     stores_input: bool = True
     loader_defaults: dict[str, Any] = field(default_factory=dict)
 
-    @property
-    def reads_input(self) -> bool:
-        return "input" in self.defaults
+    has_frames: ClassVar[bool] = False
+    libraries: ClassVar[tuple[str, ...]] = ()
+    """What decodes its files, beside the libraries for images."""
 
-    @property
-    def is_video(self) -> bool:
-        return self.name == VIDEO
+    def takes(self, name: str) -> bool:
+        return name in self.own_options or declared_options(BuildOptions)[name].about.for_all_recipes
 
-    def options(self, given: dict[str, Any]) -> BuildOptions:
-        checks.known_options(given, OPTION_NAMES)
-        given = {name: value for name, value in given.items() if value is not None}
+    def options(self, **given: Any) -> BuildOptions:
+        options, usual = BuildOptions(**given), BuildOptions()
         for name in given:
-            if name in RECIPE_OPTIONS and name not in self.defaults:
-                takers = ", ".join(recipe.name for recipe in RECIPES.values() if name in recipe.defaults)
-                raise Error(f"The recipe {self.name} takes no {flag_name(name)}. Drop it, or use one of: {takers}.")
-        merged = {name: value for name, value in (self.defaults | given).items() if value is not None}
-        for name, value in merged.items():
-            if value is REQUIRED:
-                raise Error(f"The recipe {self.name} needs {flag_name(name)}, as in {flag_name(name)} 4.")
-        return BuildOptions.checked(merged)
+            if not self.takes(name) and getattr(options, name) != getattr(usual, name):
+                takers = ", ".join(recipe.name for recipe in RECIPES.values() if recipe.takes(name))
+                raise Error(f"The recipe {self.name} takes no {option(name)}. Drop it, or use one of: {takers}.")
+        for name in self.required:
+            if name not in given:
+                raise Error(f"The recipe {self.name} needs {option(name)}, as in {option(name, 4)}.")
+        return replace(options, **{name: value for name, value in self.defaults.items() if name not in given})
 
-    def apply(self, pictures: Pictures, options: BuildOptions) -> Pictures:
+    def source(self, request: SourceRequest) -> Source:
+        return source_of_images(request, reads_input=self.takes("input"))
+
+    def stored_inputs(self, given_inputs: int, options: BuildOptions) -> int:
+        """How many images are stacked in a stored input."""
+        return given_inputs or int(self.stores_input)
+
+    def has_given_input(self, provenance: Provenance) -> bool:
+        """Whether the inputs of a built dataset came from the user's files, and were not computed."""
+        return self.takes("input")
+
+    def window_step(self, options: BuildOptions) -> WindowStep | None:
+        return None
+
+    def apply(self, images: ExampleImages, options: BuildOptions) -> ExampleImages:
         for step in self.steps:
-            pictures = step(pictures, options)
-        return pictures
+            images = step(images, options)
+        return images
 
 
-_TRIPLET = {"input": ("{id}_prev.*", "{id}_frame.*", "{id}_nxt.*"), "target": "{id}_res.*"}
+class VideoRecipe(Recipe):
+    """Its examples are frames, and each is stored once."""
+
+    has_frames = True
+    libraries = ("av",)
+
+    def source(self, request: SourceRequest) -> Source:
+        return source_of_frames(request)
+
+    def stored_inputs(self, given_inputs: int, options: BuildOptions) -> int:
+        return 3 if options.warp else given_inputs or int(options.scale > 1)
+
+    def has_given_input(self, provenance: Provenance) -> bool:
+        return "input" in provenance.pairing
+
+    def window_step(self, options: BuildOptions) -> WindowStep | None:
+        return steps.warp_neighbours if options.warp else None
+
 
 RECIPES = {
     recipe.name: recipe
     for recipe in (
         Recipe(
             "sr",
-            {"scale": REQUIRED},
-            (steps.chop_to_scale, steps.shrink_into_input),
+            ("scale",),
+            (steps.shrink_into_input,),
+            required=("scale",),
             loader_defaults={"augment": ["hflip", "vflip", "rot90"]},
         ),
         Recipe(
-            "paired",
-            {"input": None, "scale": 1, "side_by_side": None, "pairs": None, "chop": None},
-            (steps.part_halves, steps.align_target),
+            "paired", ("input", "scale", "side_by_side", "pairs", "chop"), (steps.separate_halves, steps.align_target)
         ),
         Recipe(
             "triplets",
-            {**_TRIPLET, "scale": 2, "chop": None, "warp": False},
-            (steps.align_target, steps.warp_neighbours),
+            ("input", "scale", "chop", "warp"),
+            (steps.align_target, steps.warp_inputs),
+            defaults={"input": ("{id}_prev.*", "{id}_frame.*", "{id}_nxt.*"), "target": "{id}_res.*", "scale": 2},
         ),
-        Recipe(
+        VideoRecipe(
             VIDEO,
-            {
-                "input": None,
-                "scale": 1,
-                "chop": None,
-                "warp": False,
-                "every": 1,
-                "colour_matrix": None,
-                "colour_range": None,
-            },
+            ("input", "scale", "chop", "warp", "every", "colour_matrix", "colour_range"),
             (steps.align_or_shrink,),
         ),
         Recipe(
             "denoise",
-            {"min_size": 256, "small": "resize"},
+            ("min_size", "small"),
             (steps.handle_small,),
+            defaults={"min_size": 256, "small": "resize"},
             stores_input=False,
             loader_defaults={"noise_sigma": {"training": [0, 50], "evaluation": 25}},
         ),
         Recipe(
             "compress",
-            {"min_size": 256, "small": "drop"},
+            ("min_size", "small"),
             (steps.handle_small,),
+            defaults={"min_size": 256, "small": "drop"},
             stores_input=False,
             loader_defaults={"outputs": "target", "small": "skip"},
         ),

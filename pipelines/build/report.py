@@ -1,117 +1,76 @@
-"""What a build tells its user."""
+"""Turns a build's counts into its report, and a failed build's report into an error."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
 from cropfeed.errors import BadExamples, Error
+from cropfeed.messages import for_python, option
 from cropfeed.pipelines.build.changes import Changes
 from cropfeed.pipelines.build.job import BuildJob
-from cropfeed.pipelines.counts import Tally
-from cropfeed.pipelines.example import Bad
+from cropfeed.pipelines.counts import MOST_FOLDERS, BuildCounts
+from cropfeed.results import Bad, BuildReport
 
 
-@dataclass(frozen=True)
-class BuildReport:
-    """The result of `cropfeed.build`. In a dry run the counts are what a build would start with."""
-
-    out: str
-    recipe: str
-    scale: int
-    dry_run: bool
-    splits: dict[str, int]
-    """Examples by split."""
-    folders: dict[str, int]
-    """Examples by folder, for the first thousand folders."""
-    first_examples: list[list[str]]
-    """The files of the first few: the inputs, then the target."""
-    raw_bytes: int
-    shortest_training_side: int | None
-    bad: list[Bad]
-    bad_count: int
-    dropped_small: int
-    passed_over: dict[str, int]
-    """Files and examples that were not asked for, by reason."""
-    unmatched: list[str]
-    """A few of the images that fit no template."""
-    unused_exclusions: list[str]
-    """A few of the `--exclude` lines that matched nothing."""
-    shards_written: int
-    shards_reused: int
-    refusal: str | None
-    added: int | None = None
-    removed: int | None = None
-    """How many examples came and went. Both are None if OUT held no dataset."""
-    several_frames: int = 0
-    """Examples with a file of several frames or pages, of which only the first was taken."""
-    composited: int = 0
-    """Examples with a file whose pixels changed when its alpha was composited on white."""
-    stored_bytes: int = 0
-    replaced_bytes: int = 0
-    """What the replaced files take that are kept for open datasets."""
-    seconds: float = 0
-    has_run: bool = True
-    """False, and all else empty, if the Beam options only had the job described for a later launch."""
-
-    @property
-    def examples(self) -> int:
-        return sum(self.splits.values())
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "BuildReport":
-        return replace(cls(**content), bad=[Bad(*bad) for bad in content["bad"]])
-
-
-def report_from(
-    tally: Tally, job: BuildJob, refusal: str | None, changes: Changes | None, stored_bytes: int = 0
+def make_report(
+    counts: BuildCounts, job: BuildJob, refusal: Sequence[str] = (), changes: Changes | None = None
 ) -> BuildReport:
-    splits = tally.counts["stored" if tally.total("shards") else "examples"]
-    passed_over = tally.counts["passed_over"].copy()
-    passed_over["fit no template"] = tally.total("unmatched")
+    splits = counts.stored if counts.shards_written or counts.shards_reused else counts.found
+    passed_over = counts.passed_over.copy()
+    passed_over["fit no template"] = counts.unmatched.count
     return BuildReport(
         out=job.output.storage.root,
         recipe=job.recipe.name,
         scale=job.options.scale,
         dry_run=job.options.dry_run,
         splits=dict(sorted((+splits).items())),
-        folders=tally.folders(),
-        first_examples=[list(files) for files in tally.first("first_examples")],
-        raw_bytes=tally.total("raw_bytes"),
-        shortest_training_side=min(tally.items["training_sides"], default=None),
-        bad=tally.first("bad"),
-        bad_count=tally.total("bad"),
-        dropped_small=tally.total("dropped_small"),
+        folders=dict(sorted(counts.folders.items())[:MOST_FOLDERS]),
+        first_examples=[list(files) for files in counts.first_examples.first()],
+        raw_bytes=counts.raw_bytes,
+        shortest_training_side=min(counts.training_sides.first(), default=None),
+        bad=counts.bad.first(),
+        bad_count=counts.bad.count,
+        dropped_small=counts.dropped_small,
         passed_over=dict(sorted((+passed_over).items())),
-        unmatched=tally.first("unmatched"),
-        unused_exclusions=tally.first("unused_exclusions"),
-        shards_written=tally.counts["shards"]["written"],
-        shards_reused=tally.counts["shards"]["reused"],
-        refusal=refusal,
+        unmatched=counts.unmatched.first(),
+        unused_exclusions=counts.unused_exclusions.first(),
+        shards_written=counts.shards_written,
+        shards_reused=counts.shards_reused,
+        several_frames=counts.several_frames,
+        composited=counts.composited,
+        refusal=list(refusal),
         added=changes.added if changes else None,
         removed=changes.removed if changes else None,
-        several_frames=tally.total("several_frames"),
-        composited=tally.total("composited"),
-        stored_bytes=stored_bytes,
-        replaced_bytes=job.output.replaced.total_bytes() if stored_bytes else 0,
     )
 
 
-def raise_unless_built(report: BuildReport, job: BuildJob) -> None:
+def spelled_for_python(report: BuildReport) -> BuildReport:
+    bad = [Bad(key, for_python(reason)) for key, reason in report.bad]
+    return replace(report, bad=bad, refusal=list(map(for_python, report.refusal)))
+
+
+def bad_example_line(bad: Bad) -> str:
+    return f"  {bad.key}: {bad.reason}"
+
+
+def error_in(report: BuildReport, job: BuildJob) -> Error | None:
+    """Says why the build has failed, if it has."""
     if report.refusal:
-        raise Error(*report.refusal.split("\n"))
+        return Error(*report.refusal)
     if report.bad and not report.dry_run and not (job.options.skip_bad and report.examples):
         unnamed = report.bad_count - len(report.bad)
-        remedy = "Mend or remove them, or add --skip-bad to publish the rest" if report.examples else "No other is left"
-        raise BadExamples(
+        return BadExamples(
             f"{report.bad_count:,} bad example(s) in {job.source.address}:",
-            *(f"  {bad.key}: {bad.reason}" for bad in report.bad),
+            *map(bad_example_line, report.bad),
             *([f"  and {unnamed:,} more"] if unnamed > 0 else []),
-            f"Nothing was published. {remedy}.",
-            report=report,  # type: ignore[arg-type]
+            f"Nothing was published. Fix or remove them, or add {option('skip_bad', True)} to publish the rest."
+            if report.examples
+            else "Nothing was published, and no sound example remains.",
+            report=spelled_for_python(report),
         )
     if not report.examples and not report.bad:
-        reasons = report.passed_over | {f"smaller than --min-size {job.options.min_size}": report.dropped_small}
+        reasons = report.passed_over | {
+            f"smaller than {option('min_size', job.options.min_size)}": report.dropped_small
+        }
         counts = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
-        raise Error(f"SOURCE {job.source.address} gives no examples ({counts or 'it is empty'}). Check the options.")
+        return Error(f"SOURCE {job.source.address} gives no examples ({counts or 'it is empty'}). Check the options.")
+    return None

@@ -1,13 +1,21 @@
-"""What a build may replace in an OUT that already holds a dataset, and what it must leave."""
+"""Decides what a build may replace in an OUT that already holds a dataset, and whether it has anything to do."""
 
+import hashlib
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
+from cropfeed import __version__
 from cropfeed.errors import DamagedDataset, Error
+from cropfeed.messages import option
+from cropfeed.options import declared_options
 from cropfeed.pipelines.build.job import BuildJob
-from cropfeed.pipelines.options import flag_name
-from cropfeed.records.manifest import MANIFEST, Manifest, Provenance
+from cropfeed.pipelines.options import BuildOptions
+from cropfeed.pipelines.side_files import report_from_json
+from cropfeed.records.manifest import MANIFEST, OWN_FOLDER, Manifest, Provenance, digest
+from cropfeed.records.reader import SplitReader
+from cropfeed.results import BuildReport
+from cropfeed.storage.base import JsonFile
 
 
 def published_manifest(job: BuildJob) -> Manifest | None:
@@ -27,23 +35,27 @@ def earlier_run(job: BuildJob, old: Manifest | None) -> Provenance | None:
 
 
 def sources_to_keep(job: BuildJob, old: Manifest | None, splits: Collection[str]) -> list[Provenance]:
-    """The shares of other commands that stay beside this build's `splits`. Raises if anything else would be lost."""
+    """Lists what other commands built that stays beside this build's `splits`. Raises if anything else would go."""
     if old is None:
         return []
     options, out = job.options, job.output.storage.root
-    before = {"recipe": old.recipe, "scale": old.scale, "channels": old.channels, "--warp": old.is_warped}
-    now = {"recipe": job.recipe.name, "scale": options.scale, "channels": job.channels, "--warp": job.warps_frames}
+    before = {"recipe": old.recipe, "scale": old.scale, "channels": old.channels, option("warp"): old.is_warped}
+    has_windows = bool(job.recipe.window_step(options))
+    now = {"recipe": job.recipe.name, "scale": options.scale, "channels": job.channels, option("warp"): has_windows}
     kept = []
     for source in old.sources:
         others = [name for name in source.splits if name not in splits]
         is_replaced = others != source.splits or source.added_as == options.split
         if options.split and others and before != now:
             raise Error(
-                f"{out} has {_changes(before, now)}, and --split leaves {', '.join(others)} as it is. "
+                f"{out} has {_differences(before, now)}, and {option('split')} leaves {', '.join(others)} as it is. "
                 "Build this split with the same settings, or into another OUT."
             )
         if not options.overwrite and before != now:
-            raise Error(f"{out} has {_changes(before, now)}. Add --overwrite to replace it, or give another OUT.")
+            raise Error(
+                f"{out} has {_differences(before, now)}. "
+                f"Add {option('overwrite', True)} to replace it, or give another OUT."
+            )
         if not options.overwrite and is_replaced:
             _check_is_same_command(job, source)
         if others and before == now and (options.split or source.added_as):
@@ -52,19 +64,57 @@ def sources_to_keep(job: BuildJob, old: Manifest | None, splits: Collection[str]
 
 
 def _check_is_same_command(job: BuildJob, source: Provenance) -> None:
-    before = {"SOURCE": source.address} | _as_flags(source.options | source.pairing)
-    now = {"SOURCE": job.source.address} | _as_flags(job.options.that_change_pixels() | job.options.that_assign_roles())
+    def described(address: str, options: dict[str, Any]) -> dict[str, Any]:
+        usual = declared_options(BuildOptions)
+        changed = {name: value for name, value in options.items() if value != usual[name].default or name == "alpha"}
+        return {"SOURCE": address} | {option(name): value for name, value in changed.items()}
+
+    before = described(source.address, source.options | source.pairing)
+    now = described(job.source.address, job.options.that_change("pixels", "roles"))
     if before != now:
         raise Error(
-            f"{job.output.storage.root} has its {', '.join(source.splits)} built with {_changes(before, now)}. "
-            "Add --overwrite to replace that, or --split NAME to add another split, or give another OUT."
+            f"{job.output.storage.root} has its {', '.join(source.splits)} built with {_differences(before, now)}. "
+            f"Add {option('overwrite', True)} to replace that, or {option('split', 'NAME')} to add another split, "
+            "or give another OUT."
         )
 
 
-def _as_flags(options: dict[str, Any]) -> dict[str, Any]:
-    return {flag_name(name): value for name, value in options.items()}
-
-
-def _changes(before: dict[str, Any], now: dict[str, Any]) -> str:
+def _differences(before: dict[str, Any], now: dict[str, Any]) -> str:
     names = [name for name in before | now if before.get(name) != now.get(name)]
     return " and ".join(f"{name} {before.get(name, 'unset')} (now {now.get(name, 'unset')})" for name in names)
+
+
+class LastBuild:
+    """Skips the Beam job if SOURCE and the options have not changed. It would only reuse every shard."""
+
+    def __init__(self, job: BuildJob, side_contents: dict[str, Any]) -> None:
+        self._job, self._storage = job, job.output.storage
+        self._file: JsonFile[dict[str, Any]] = JsonFile(self._storage, f"{OWN_FOLDER}/last-build.json")
+        request = (job.shard_settings, replace(job.options, overwrite=False), job.source.address, side_contents)
+        state = hashlib.sha256(ascii((__version__, request)).encode())
+        # This is taken before the job lists SOURCE, so a file that changes meanwhile makes the next run look again.
+        for file in job.source.files_to_watch():
+            state.update(ascii(file[:]).encode())
+        self._state = state.hexdigest()
+
+    def report_if_unchanged(self) -> BuildReport | None:
+        try:
+            last = self._file.read() if self._file.exists() else {}
+            manifest = Manifest.read(self._storage) if last.get("state") == self._state else None
+            if not manifest or last["manifest"] != digest(manifest.serialize()):
+                return None
+            report = report_from_json(last["report"])
+            is_complete = manifest.file_names() <= {file.path for file in self._storage.files()}
+            if not is_complete or (report.bad and self._job.options.overwrite):
+                return None
+            shards = sum(len(SplitReader(self._storage, manifest, name).entry.shards) for name in report.splits)
+        except (Error, ValueError, KeyError, TypeError, AttributeError):
+            return None
+        unchanged: dict[str, Any] = {"shards_written": 0, "shards_reused": shards, "added": 0, "removed": 0}
+        return replace(
+            report, **unchanged, out=self._storage.root, replaced_bytes=self._job.output.replaced.total_bytes()
+        )
+
+    def remember(self, report: BuildReport) -> None:
+        manifest = digest(Manifest.read(self._storage).serialize())
+        self._file.write({"state": self._state, "manifest": manifest, "report": asdict(report)})

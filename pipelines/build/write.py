@@ -1,90 +1,105 @@
-"""Writes one planned shard. This is the only place in a build where pixels exist."""
+"""The third stage of a build, and the only one in which pixels exist. It decodes and writes each planned shard."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import cache, partial
 from importlib import metadata
 from itertools import chain, islice, tee
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+from apache_beam.pvalue import AsIter, AsSingleton, PCollection, TaggedOutput
 
 from cropfeed.errors import BadExample
-from cropfeed.messages import size_text
+from cropfeed.messages import option, size_text
 from cropfeed.pipelines.build.job import BuildJob
 from cropfeed.pipelines.build.plan import ShardPlan, expected_bytes
-from cropfeed.pipelines.build.steps import Pictures, warp_neighbours
-from cropfeed.pipelines.counts import Tally
-from cropfeed.pipelines.example import Bad, Example, in_lists
+from cropfeed.pipelines.counts import BuildCounts
+from cropfeed.pipelines.dofns import count_metric, step
+from cropfeed.pipelines.example import Example, ExampleImages
 from cropfeed.records.output import Receipt
 from cropfeed.records.writer import FramePlace, Record, ShardWriter, make_record
-from cropfeed.transforms.threads import map_in_order
+from cropfeed.results import Bad
+from cropfeed.transforms.threads import Threads
 
-_BYTES_PER_TASK = 4_000_000
-"""Small images go several to a task, since handing one to a thread costs as much as decoding it."""
-_THREADS_PER_CORE_WHILE_WAITING = 8
-_BYTES_IN_FLIGHT = 2_000_000_000
 _LEAST_FRAMING = 200
 """The bytes that an example takes beside its pixels, in its record and in the indexes."""
-_LIBRARIES = (
-    "apache-beam",
-    "cropfeed",
-    "imagecodecs",
-    "numba",
-    "numpy",
-    "opencv-python-headless",
-    "pillow",
-    "simplejpeg",
-    "tifffile",
-    "zstandard",
-)
+_LIBRARIES = "apache-beam cropfeed imagecodecs numba numpy opencv-python-headless pillow simplejpeg tifffile zstandard"
 
-_Prepared = tuple[Example, Pictures] | Bad
+_log = logging.getLogger("cropfeed")
+
+
+class WriteShards(beam.PTransform):
+    """Takes `ShardPlan`s, and writes each without publishing it. Gives the `Receipt`s and the `BuildCounts`.
+
+    A worker decodes one shard on `threads` threads, or by default on all its cores.
+    """
+
+    def __init__(self, job: BuildJob, threads: int | None = None) -> None:
+        super().__init__()
+        self.job, self.threads = job, threads
+
+    def expand(self, plans: PCollection) -> tuple[PCollection, PCollection]:
+        no_room = None
+        if not self.job.output.storage.is_remote:
+            needs = AsIter(plans | step(_room_needed, self.job))
+            no_room = AsSingleton(plans.pipeline | beam.Impulse() | step(_make_room, self.job, needs))
+        written = plans | step(_write_shard, self.job, self.threads, no_room, tags=("counts",))
+        return written.main, written.counts
 
 
 def _finished(plan: ShardPlan, job: BuildJob) -> Receipt | None:
+    """Finds the receipt of a shard that an earlier run, or an earlier try of this one, has written."""
     receipt = job.output.finished(plan.split, plan.fingerprint)
     return None if receipt and receipt.bad and job.options.overwrite else receipt
 
 
-class Need(NamedTuple):
-    """The room that one planned shard still needs."""
+class _Need(NamedTuple):
+    """The room that one planned shard still needs. Only the size of raw pixels is known before they are written."""
 
     fingerprint: str
     least_bytes: int
     likely_bytes: int
 
 
-def need_of(plan: ShardPlan, job: BuildJob) -> Iterator[Need]:
+def _room_needed(plan: ShardPlan, job: BuildJob) -> Iterator[_Need]:
     examples, encoding = [] if _finished(plan, job) else plan.examples, job.options.encoding
     framing, pixels = _LEAST_FRAMING * len(examples), sum(expected_bytes(example, encoding) for example in examples)
-    # Only the size of raw pixels is known before they are written.
-    yield Need(plan.fingerprint, framing + pixels * (encoding == "raw"), framing + pixels)
+    yield _Need(plan.fingerprint, framing + (pixels if encoding == "raw" else 0), framing + pixels)
 
 
-def check_room(_: None, needs: Iterable[Need], job: BuildJob) -> Iterator[str | None]:
-    """Makes room for the shards if that is necessary, and gives the reason to refuse if it is not possible."""
-    fingerprints, least, likely = zip(Need("", 0, 0), *needs, strict=True)
+def _make_room(_: Any, needs: Iterable[_Need], job: BuildJob) -> Iterator[str | None]:
+    """Gives the reason to refuse the build, if the shards cannot fit."""
+    fingerprints, least, likely = zip(_Need("", 0, 0), *needs, strict=True)
     free = job.output.make_room(sum(likely), fingerprints)
-    yield (
+    refusal = (
         f"This build needs {size_text(sum(likely))} in {job.output.storage.root}, and {size_text(free)} is free. "
-        "Make room, give another OUT, or choose a smaller --encoding."
-        if sum(least) > free
-        else None
+        f"Make room, give another OUT, or choose a smaller {option('encoding')}."
     )
+    yield refusal if sum(least) > free else None
 
 
-def write_shard(plan: ShardPlan, job: BuildJob, threads: int) -> tuple[Receipt, Tally]:
-    """Skips the work if an earlier run, or an earlier try, has done it."""
-    tally = Tally()
-    receipt = _finished(plan, job)
-    tally.count("shards", "reused" if receipt else "written")
-    receipt = receipt or _write(plan, job, threads)
-    for bad in receipt.bad:
-        tally.note("bad", Bad(*bad))
-    tally.count("stored", plan.split, receipt.shard.examples)
-    tally.count("several_frames", amount=receipt.several_frames)
-    tally.count("composited", amount=receipt.composited)
-    job.mailbox.mark_done(plan.fingerprint, len(plan.examples))
-    return receipt, tally
+def _write_shard(plan: ShardPlan, threads: int | None, no_room: str | None, job: BuildJob) -> Iterator[Any]:
+    counts = BuildCounts()
+    if no_room:
+        counts.no_room.add(no_room)
+    else:
+        reused = _finished(plan, job)
+        receipt = reused or _write(plan, job, threads)
+        counts.shards_reused, counts.shards_written = (1, 0) if reused else (0, 1)
+        counts.stored[plan.split] = receipt.shard.examples
+        counts.several_frames, counts.composited = receipt.several_frames, receipt.composited
+        for bad in receipt.bad:
+            counts.bad.add(bad)
+        job.side_files.mark_done(plan.fingerprint, len(plan.examples))
+        _log.info(
+            "%s %s with %d examples.", "Reused" if reused else "Wrote", receipt.shard.name, receipt.shard.examples
+        )
+        count_metric("shards_reused" if reused else "shards_written", 1)
+        count_metric("examples_stored", receipt.shard.examples)
+        count_metric("bad_examples", len(receipt.bad))
+        yield receipt
+    yield TaggedOutput("counts", counts)
 
 
 class _Encoded(NamedTuple):
@@ -93,12 +108,12 @@ class _Encoded(NamedTuple):
     was_composited: bool
 
 
-def _write(plan: ShardPlan, job: BuildJob, threads: int) -> Receipt:
-    bad: dict[tuple[str, str], None] = {}
+def _write(plan: ShardPlan, job: BuildJob, threads: int | None) -> Receipt:
+    bad: dict[Bad, None] = {}
     several_frames = composited = 0
     with job.output.storage.create(job.output.work_path(plan.fingerprint)) as file:
-        writer = ShardWriter(file, list(job.channels), job.recipe.is_video)
-        for result in _records(plan, job, threads):
+        writer = ShardWriter(file, list(job.channels), job.recipe.has_frames)
+        for result in _encode_all(plan, job, threads):
             if isinstance(result, Bad):
                 bad[result] = None
             else:
@@ -106,70 +121,52 @@ def _write(plan: ShardPlan, job: BuildJob, threads: int) -> Receipt:
                 several_frames += result.has_several_frames
                 composited += result.was_composited
     shard, index = writer.finish(plan.split)
-    libraries = _library_versions(job.recipe.is_video)
-    receipt = Receipt(plan.fingerprint, plan.split, shard, list(bad), several_frames, composited, libraries)
+    libraries = _library_versions(job.recipe.libraries)
+    receipt = Receipt(
+        plan.fingerprint, plan.split, shard, plan.examples[0].order, list(bad), several_frames, composited, libraries
+    )
     job.output.save_receipt(receipt, index)
     return receipt
 
 
 @cache
-def _library_versions(is_video: bool) -> dict[str, str]:
-    names = [*_LIBRARIES, "av"] if is_video else _LIBRARIES
+def _library_versions(more: tuple[str, ...]) -> dict[str, str]:
+    names = [*_LIBRARIES.split(), *more]
     return {name: found.version for name in names for found in islice(metadata.distributions(name=name), 1)}
 
 
-def _records(plan: ShardPlan, job: BuildJob, cores: int) -> Iterator[_Encoded | Bad]:
+def _encode_all(plan: ShardPlan, job: BuildJob, cores: int | None) -> Iterator[_Encoded | Bad]:
     largest = max(example.raw_bytes for example in plan.examples)
-    threads = cores * (_THREADS_PER_CORE_WHILE_WAITING if job.source.storage.is_remote else 1)
-    threads = max(1, min(threads, _BYTES_IN_FLIGHT // (3 * largest)))
-    per_task = max(1, min(_BYTES_PER_TASK // largest, len(plan.examples) // (4 * threads)))
+    threads = Threads.for_images(len(plan.examples), largest, cores, waits=job.source.storage.is_remote)
+    loaders = job.source.loaders([*plan.before, *plan.examples, *plan.after], threads.cores)
+    window_step = job.recipe.window_step(job.options)
+    if not window_step:
+        return threads.map(lambda loader: _encode(job, _prepare(job, loader)), loaders)
 
-    def in_threads(function: Callable, items: Iterable[tuple]) -> Iterator:
-        tasks = in_lists(items, per_task)
-        return chain.from_iterable(map_in_order(lambda task: [function(*item) for item in task], tasks, threads))
+    def encode_middle(window: tuple[Any, ...]) -> _Encoded | Bad:
+        before, middle, after = (one if isinstance(one, ExampleImages) else None for one in window)
+        return _encode(job, window_step(before, middle, after, job.options) if middle else window[1])
 
-    loaders = job.source.loaders([*plan.before, *plan.examples, *plan.after], cores)
-    if not job.warps_frames:
-        return in_threads(lambda example, load: _record(job, _prepare(job, example, load)), loaders)
-    frames = chain([None] * (not plan.before), in_threads(partial(_prepare, job), loaders), [None] * (not plan.after))
-    windows = zip(*(islice(copy, start, None) for start, copy in enumerate(tee(frames, 3))), strict=False)
-    return in_threads(lambda *window: _record(job, _warped(job, *window)), windows)
+    prepared = chain(
+        [None] * (not plan.before), threads.map(partial(_prepare, job), loaders), [None] * (not plan.after)
+    )
+    windows = zip(*(islice(copy, start, None) for start, copy in enumerate(tee(prepared, 3))), strict=False)
+    return threads.map(encode_middle, windows)
 
 
-def _prepare(job: BuildJob, example: Example, load: Callable[[], Pictures]) -> _Prepared:
+def _prepare(job: BuildJob, loader: tuple[Example, Callable[[], ExampleImages]]) -> ExampleImages | Bad:
+    example, load = loader
     try:
-        return example, job.recipe.apply(load(), job.options)
+        return job.recipe.apply(load(), job.options)
     except BadExample as error:
-        return Bad(example.key, str(error))
+        return Bad(example.key, error.text)
 
 
-def _warped(job: BuildJob, before: _Prepared | None, middle: _Prepared, after: _Prepared | None) -> _Prepared:
-    """A frame with its two neighbours warped onto it. Where one is missing, the other stands in, as in a mirror."""
-    if isinstance(middle, Bad):
-        return middle
-    example, pictures = middle
-    pairs = ((before, (before, middle)), (after, (middle, after)))
-    near = [other[1] for other, pair in pairs if other and not isinstance(other, Bad) and _continues(job, *pair)]
-    earlier, later = (near[0], near[-1]) if near else (pictures, pictures)
-    inputs = [(one.inputs or [one.target])[0] for one in (earlier, pictures, later)]
-    return example, warp_neighbours(replace(pictures, inputs=inputs), job.options)
-
-
-def _continues(job: BuildJob, earlier: _Prepared | None, later: _Prepared | None) -> bool:
-    if not earlier or not later or isinstance(earlier, Bad) or isinstance(later, Bad):
-        return False
-    (first, old), (second, new) = earlier, later
-    is_alike = (old.target.shape, old.target.dtype) == (new.target.shape, new.target.dtype)
-    return is_alike and not old.ends_scene and first.comes_just_before(second, job.options.every)
-
-
-def _record(job: BuildJob, prepared: _Prepared) -> _Encoded | Bad:
-    if isinstance(prepared, Bad):
-        return prepared
-    example, pictures = prepared
-    images = pictures.by_role()
-    files = {role: file for role, image in images.items() if (file := pictures.file_of(image))}
-    place = FramePlace(example.frame.full_clip, example.frame.number, pictures.ends_scene) if example.frame else None
-    record = make_record(example.key, images, files, job.options.encoding, job.options.decoding, place)
-    originals = pictures.originals
-    return _Encoded(record, any(one.frames > 1 for one in originals), any(one.was_composited for one in originals))
+def _encode(job: BuildJob, images: ExampleImages | Bad) -> _Encoded | Bad:
+    if isinstance(images, Bad):
+        return images
+    key, frame = images.example.key, images.example.frame
+    files = {"input": images.input_file, "target": images.target_file}
+    place = FramePlace(frame.full_clip, frame.number, images.ends_scene) if frame else None
+    record = make_record(key, images.by_role(), files, job.options.encoding, job.source.decoding, place)
+    return _Encoded(record, images.has_several_frames, images.was_composited)

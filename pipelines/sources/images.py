@@ -1,118 +1,108 @@
 """Sources in which each image is a file: alone, paired by templates, or paired by a table."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from cropfeed.errors import BadExample
-from cropfeed.pipelines.counts import Tally
-from cropfeed.pipelines.example import Bad, Example, split_of_path
+from cropfeed.messages import option
+from cropfeed.pipelines.counts import BuildCounts
+from cropfeed.pipelines.example import Example
 from cropfeed.pipelines.options import BuildOptions
-from cropfeed.pipelines.sources.base import Found, Source
+from cropfeed.pipelines.sources.base import Found, Source, require_content
 from cropfeed.pipelines.sources.listing import Tree, is_hidden, suffix_of
-from cropfeed.pipelines.sources.pairing import Member, Pairing
-from cropfeed.pipelines.sources.selection import Line, LineMatcher, Matches, Name, all_names
+from cropfeed.pipelines.sources.pairing import Pairing
+from cropfeed.pipelines.sources.selection import Line, LineMatcher, Matches, all_names
+from cropfeed.pipelines.sources.splits import split_of_path
 from cropfeed.pipelines.sources.templates import Template, composed
+from cropfeed.results import Bad
 from cropfeed.storage.base import File, Folder, JsonFile
-from cropfeed.storage.local import DANGLING
-from cropfeed.transforms.codecs.decode import IMAGE_SUFFIXES, Decoded, probe
+from cropfeed.transforms.codecs.decode import IMAGE_SUFFIXES, Decoded, Header, decode_file, probe
+
+T = TypeVar("T")
+Rows = list[list[str]]
+"""The paths in each row of `pairs`: the inputs, then the target."""
 
 
 def is_image(path: str) -> bool:
     return suffix_of(path) in IMAGE_SUFFIXES and not is_hidden(path)
 
 
-def _why_passed_over(file: File) -> str:
-    if is_hidden(file.path):
-        return "hidden"
-    return "links that lead nowhere" if file.stamp == DANGLING else "not images"
-
-
-class EveryImage(Source):
+class ImageFiles(Source):
     """Each image file is an example."""
 
-    def members(self, task: File | Folder, tally: Tally) -> Iterator[tuple[str, Any]]:
-        return ((file.path, file) for file in self._image_files(task, tally))
+    def search(self, task: File | Folder, counts: BuildCounts) -> Iterator[tuple[str, Any]]:
+        return ((file.path, file) for file in self._image_files(task, counts))
 
-    def _image_files(self, task: File | Folder, tally: Tally) -> Iterator[File]:
-        for file in self.tree.files(task):
-            if is_image(file.path):
-                yield file
-            else:
-                tally.count("passed_over", _why_passed_over(file))
+    def _image_files(self, task: File | Folder, counts: BuildCounts) -> Iterator[File]:
+        return self.tree.wanted_files(task, is_image, "not images", counts)
 
-    def join(self, members: list[File]) -> Iterator[Found]:
-        (file,) = members
-        yield Example(file.path, split_of_path(file.path), (file,)), [file.path]
+    def join(self, items: list[Any]) -> Iterator[Found]:
+        (file,) = items
+        yield Found(Example(file.path, split_of_path(file.path), (file,)), [file.path])
 
-    def images(self, example: Example, sketches: bool) -> list[Decoded]:
-        images = []
+    def read_headers(self, example: Example) -> list[Header]:
+        return self._for_each_file(example, self._read_header)
+
+    def decode(self, example: Example) -> list[Decoded]:
+        return self._for_each_file(example, self._decode_file)
+
+    def _for_each_file(self, example: Example, read: Callable[[File], T]) -> list[T]:
+        results = []
         for file in example.files:
             try:
-                if file.stamp == DANGLING:
-                    raise BadExample("is a link that leads nowhere; mend or delete it")
-                if not file.size:
-                    raise BadExample("is empty")
-                images.append(self._probe(file) if sketches else self._decode(file))
+                require_content(file)
+                results.append(read(file))
             except BadExample as error:
                 if file.path == example.key:
                     raise
-                raise BadExample(f"its partner {file.path} {error}") from error
-        return images
+                raise BadExample(f"its partner {file.path} {error.text}") from error
+        return results
 
-    def _probe(self, file: File) -> Decoded:
-        def read_header() -> Any:
+    def _read_header(self, file: File) -> Header:
+        def read() -> Header:
             with self.storage.open(file) as opened:
                 return probe(opened)
 
-        return self._sketch(*self.storage.retrying(file.path, read_header))
+        return self.storage.retrying(file.path, read)
 
-    def _decode(self, file: File) -> Decoded:
+    def _decode_file(self, file: File) -> Decoded:
         read = partial(self.storage.read_exactly, file.path, 0, file.size)
-        return self._decoded(self.storage.retrying(file.path, read))
+        return decode_file(self.storage.retrying(file.path, read), self.decoding)
 
 
-class TemplatedImages(EveryImage):
+class TemplatedImages(ImageFiles):
     """Templates pick the files, and their fields pair them."""
 
-    def __init__(self, tree: Tree, options: BuildOptions, inputs: tuple[str, ...], target: str) -> None:
+    def __init__(self, tree: Tree, options: BuildOptions, inputs: Sequence[str], target: str) -> None:
         super().__init__(tree, options)
         self._pairing = Pairing(inputs, target, whole_source=bool(options.split))
         self.input_count, self.templates = len(inputs), (*inputs, target)
+        # A list names a clip, and not each of its frames.
+        listed = {number: name for number, name in enumerate(self._pairing.shared, 1) if name != "t"}
         kinds = self._pairing.templates[-1].kinds
-        self._listed = [number for number, name in enumerate(self._pairing.shared, 1) if name != "t"]
-        fields = [f"{{{name}:{kinds[name]}}}" for name in self._pairing.shared if name != "t"]
-        self.list_fields = Template.parse("/".join(fields))
+        self._listed = list(listed)
+        self.list_fields = Template.parse("/".join(f"{{{name}:{kinds[name]}}}" for name in listed.values()))
 
-    def members(self, task: File | Folder, tally: Tally) -> Iterator[tuple[str, Any]]:
-        for file in self._image_files(task, tally):
-            try:
-                member = self._pairing.member(file)
-            except BadExample as error:
-                yield f"\0{file.path}", Bad(file.path, str(error))
-                continue
-            if member:
-                tally.count("template_hits", self.templates[member.role])
-                tally.note("matched", file.path)
-                yield "\0".join(member.place), member
-            else:
-                tally.note("unmatched", file.path)
+    def search(self, task: File | Folder, counts: BuildCounts) -> Iterator[tuple[str, Any]]:
+        for item in self._pairing.match_all(self._image_files(task, counts), counts):
+            yield f"\0{item.key}" if isinstance(item, Bad) else "\0".join(item.join_key), item
 
-    def join(self, members: list[Any]) -> Iterator[Found]:
-        first: Member | Bad = members[0]
+    def join(self, items: list[Any]) -> Iterator[Found]:
+        first = items[0]
         if isinstance(first, Bad):
-            yield first, [first.key]
+            yield Found(first, [first.key])
             return
-        fields: Name = tuple(first.place[number] for number in self._listed)
-        for made, files in self._pairing.join(members):
-            yield made, [fields, *(file.path for file in files)]
+        fields = tuple(first.join_key[number] for number in self._listed)
+        for example, files in self._pairing.join(items):
+            yield Found(example, [fields, *(file.path for file in files)])
 
 
-class TabledPairs(EveryImage):
-    """The rows of `--pairs` say which files belong together."""
+class TabledPairs(ImageFiles):
+    """The rows of a table say which files belong together."""
 
-    def __init__(self, tree: Tree, options: BuildOptions, rows: JsonFile[list[list[str]]], input_count: int) -> None:
+    def __init__(self, tree: Tree, options: BuildOptions, rows: JsonFile[Rows], input_count: int) -> None:
         super().__init__(tree, options)
         self._rows, self.input_count = rows, input_count
 
@@ -120,7 +110,7 @@ class TabledPairs(EveryImage):
         return (cell for row in self.tasks() for cell in row if isinstance(cell, File))
 
     def tasks(self) -> Iterator[tuple[File | Bad, ...]]:
-        """The rows, with each cell's file, or the reason why it has none."""
+        """Yields the rows, with each cell's file or the reason why it has none."""
         rows = self._rows.read()
         cells = list(dict.fromkeys(cell for row in rows for cell in row))
         matcher = LineMatcher([Line([composed(cell)]) for cell in cells], self.tree.root_names)
@@ -146,26 +136,29 @@ class TabledPairs(EveryImage):
             return next((file for file in candidates if (file.size, file.stamp) == (exact.size, exact.stamp)), exact)
         if len(candidates) == 1:
             return candidates[0]
+        if not candidates:
+            return Bad(path, f"{option('pairs')} names {path}, and SOURCE has no such file")
         meanings = " or ".join(sorted(file.path for file in candidates))
-        problem = (
-            f"which could mean {meanings}; write the path from SOURCE" if candidates else "and SOURCE has no such file"
-        )
-        return Bad(path, f"--pairs names {path}, {problem}")
+        return Bad(path, f"{option('pairs')} names {path}, which could mean {meanings}; write the path from SOURCE")
 
-    def members(self, task: Any, tally: Tally) -> Iterator[tuple[str, Any]]:
-        yield task[self.input_count // 2][0], task
+    def search(self, task: Any, counts: BuildCounts) -> Iterator[tuple[str, Any]]:
+        yield _path_of(task[self.input_count // 2]), task
 
-    def join(self, members: list[Any]) -> Iterator[Found]:
-        rows = {tuple(cell.path if isinstance(cell, File) else cell.key for cell in row): row for row in members}
+    def join(self, items: list[Any]) -> Iterator[Found]:
+        rows = {tuple(map(_path_of, row)): row for row in items}
         paths, *rivals = sorted(rows)
-        key, files = paths[self.input_count // 2], tuple(cell for cell in rows[paths] if isinstance(cell, File))
-        made: Example | Bad
+        key, missing = paths[self.input_count // 2], [cell.reason for cell in rows[paths] if isinstance(cell, Bad)]
+        example: Example | Bad
         if rivals:
-            made = Bad(key, f"is in several rows of --pairs: with {paths[-1]} and with {rivals[0][-1]}")
-        elif len(files) < len(paths):
-            made = Bad(key, "; ".join(cell.reason for cell in rows[paths] if isinstance(cell, Bad)))
+            example = Bad(key, f"is in several rows of {option('pairs')}: with {paths[-1]} and with {rivals[0][-1]}")
+        elif missing:
+            example = Bad(key, "; ".join(missing))
         elif paths[-1] in paths[:-1]:
-            made = Bad(key, f"--pairs names {paths[-1]} as both the input and the target")
+            example = Bad(key, f"{option('pairs')} names {paths[-1]} as both the input and the target")
         else:
-            made = Example(key, split_of_path(paths[-1]), files)
-        yield made, [*paths]
+            example = Example(key, split_of_path(paths[-1]), rows[paths])
+        yield Found(example, [*paths])
+
+
+def _path_of(cell: File | Bad) -> str:
+    return cell.path if isinstance(cell, File) else cell.key

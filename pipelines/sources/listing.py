@@ -1,14 +1,16 @@
-"""The files that SOURCE means: those in a folder, those that fit a glob, or a single one."""
+"""Lists the files that SOURCE means: those in a folder, those that fit a glob, or a single one."""
 
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
 from cropfeed.errors import Error
+from cropfeed.pipelines.counts import BuildCounts
 from cropfeed.storage.base import File, Folder, Storage, storage_at
+from cropfeed.storage.local import DANGLING
 
 # Besides names that start with a dot, these are what operating systems and file servers keep for themselves.
 _SYSTEM_FOLDERS = (
@@ -30,6 +32,15 @@ def is_hidden(path: str) -> bool:
 def suffix_of(path: str) -> str:
     _, dot, suffix = path.rpartition("/")[2].rpartition(".")
     return suffix.lower() if dot else ""
+
+
+def folders_above(path: str) -> list[str]:
+    """Lists the folders of a path, from the highest down.
+
+    >>> folders_above("a/b/c.png")
+    ['a/', 'a/b/']
+    """
+    return [path[: end + 1] for end, letter in enumerate(path) if letter == "/" and end]
 
 
 @dataclass(frozen=True)
@@ -81,6 +92,18 @@ class Tree:
         elif enters(entry.path):
             yield from (file for file in self.storage.walk(entry.path, enters) if self._fits(file.path))
         yield from (File(folder, 0, "") for folder in hidden if not self.glob)
+
+    def wanted_files(
+        self, entry: File | Folder, is_wanted: Callable[[str], bool], others: str, counts: BuildCounts
+    ) -> Iterator[File]:
+        """Counts the files that it passes over. `others` is what the report calls the ordinary ones among them."""
+        for file in self.files(entry):
+            if is_wanted(file.path):
+                yield file
+            elif is_hidden(file.path):
+                counts.passed_over["hidden"] += 1
+            else:
+                counts.passed_over["links that lead nowhere" if file.stamp == DANGLING else others] += 1
 
     def all_files(self) -> Iterator[File]:
         return (file for entry in self.top_level() for file in self.files(entry))

@@ -1,12 +1,14 @@
-"""Reads the files of `--list`, `--exclude` and `--pairs`, as editors and spreadsheets save them."""
+"""Reads the files of the options `list`, `exclude` and `pairs`, as editors and spreadsheets save them."""
 
 import csv
 import io
 import json
+import pathlib
 import re
-from pathlib import Path
 
 from cropfeed.errors import Error
+from cropfeed.messages import option
+from cropfeed.pipelines.options import Path
 from cropfeed.pipelines.sources.selection import Line
 from cropfeed.pipelines.sources.templates import composed
 from cropfeed.transforms.codecs.decode import IMAGE_SUFFIXES
@@ -24,13 +26,15 @@ _DELIMITED_NAME = re.compile(
 _COPY_MARK = re.compile(r" (\(\d+\)|(- )?copy( \d+)?)$", re.IGNORECASE)
 
 
-def _read_text(flag: str, path: str) -> str:
+def _read_text(name: str, path: Path) -> str:
     try:
-        text = Path(path).read_text("utf-8-sig", "surrogateescape")
+        text = pathlib.Path(path).read_text("utf-8-sig", "surrogateescape")
     except OSError as error:
-        raise Error(f"Cannot read {flag} {path}: {error.strerror}. Give the path of a text file.") from error
+        raise Error(f"Cannot read {option(name)} {path}: {error.strerror}. Give the path of a text file.") from error
     if "\0" in text:
-        raise Error(f"{flag} {path} is not UTF-8 text; it may be UTF-16, or a spreadsheet. Save it as UTF-8 text.")
+        raise Error(
+            f"{option(name)} {path} is not UTF-8 text; it may be UTF-16, or a spreadsheet. Save it as UTF-8 text."
+        )
     return text
 
 
@@ -38,15 +42,17 @@ def _as_path(name: str) -> str:
     return re.sub(r"(?<!:)/(\.?/)+", "/", name.strip().replace("\\", "/")).removeprefix("./")
 
 
-def read_lines(flag: str, path: str) -> list[Line]:
+def read_lines(name: str, path: Path) -> list[Line]:
     """The lines of a list that name something; or, for the JSON of an audit, the keys that it says to leave out."""
-    text = _read_text(flag, path)
-    if flag == "--exclude" and re.match(r'\s*\{\s*"', text):
+    text = _read_text(name, path)
+    if name == "exclude" and re.match(r'\s*\{\s*"', text):
         try:
             keys = [key for found in json.loads(text)["findings"] for key in found["exclude"]]
             return [Line([composed(key)], is_exact=True) for key in dict.fromkeys(keys)]
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise Error(f"{flag} {path} is not the whole output of `cropfeed audit --json` ({error}).") from None
+            raise Error(
+                f"{option(name)} {path} is not the whole output of `cropfeed audit --json` ({error})."
+            ) from None
     lines = dict.fromkeys(line.strip() for line in text.split("\n"))
     return [Line(readings) for line in lines if not line.startswith("# ") and (readings := _readings(line))]
 
@@ -71,9 +77,9 @@ def _as_paths(*names: str) -> list[str]:
     return list(dict.fromkeys(filter(None, (composed(_as_path(name)) for name in names))))
 
 
-def read_pairs(path: str) -> list[list[str]]:
+def read_pairs(path: Path) -> list[list[str]]:
     """For each row, the paths of its inputs and then of its target."""
-    lines = _read_text("--pairs", path).split("\n")
+    lines = _read_text("pairs", path).split("\n")
     number, delimiter, columns = _find_header(path, lines)
     reader = csv.reader(io.StringIO("\n".join(lines[number + 1 :])), delimiter=delimiter, skipinitialspace=True)
     pairs = []
@@ -85,13 +91,15 @@ def read_pairs(path: str) -> list[list[str]]:
             if any(cells):
                 pairs.append(cells)
     except csv.Error as error:
-        raise Error(f"--pairs {path}, line {number + 1 + reader.line_num}: {error}. Mend or delete the line.") from None
+        raise Error(
+            f"{option('pairs')} {path}, line {number + 1 + reader.line_num}: {error}. Fix or delete the line."
+        ) from None
     if not pairs:
-        raise Error(f"--pairs {path} has no rows below its header. Add a row for each pair.")
+        raise Error(f"{option('pairs')} {path} has no rows below its header. Add a row for each pair.")
     return pairs
 
 
-def _find_header(path: str, lines: list[str]) -> tuple[int, str, list[int]]:
+def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[int]]:
     """The header's line, its delimiter and the columns to read. A title may stand above it."""
     for number, line in enumerate(lines[:20]):
         for delimiter in _DELIMITERS:
@@ -100,6 +108,6 @@ def _find_header(path: str, lines: list[str]) -> tuple[int, str, list[int]]:
             if inputs and names.count("target") == 1:
                 return number, delimiter, [*inputs, names.index("target")]
     raise Error(
-        f"--pairs {path} starts with {lines[0][:80]!r}. It needs a header with the columns input and target, "
+        f"{option('pairs')} {path} starts with {lines[0][:80]!r}. It needs a header with the columns input and target, "
         "and input2 and so on for stacked inputs."
     )

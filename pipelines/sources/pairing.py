@@ -1,30 +1,35 @@
 """Joins files into examples by the fields of their names. Nothing here looks at sorted position."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from cropfeed.errors import BadExample, Error
-from cropfeed.pipelines.example import Bad, Example, split_named, split_of_path
+from cropfeed.messages import option
+from cropfeed.pipelines.counts import BuildCounts
+from cropfeed.pipelines.example import Example
 from cropfeed.pipelines.options import SPLIT_NAME
+from cropfeed.pipelines.sources.splits import split_named, split_of_path
 from cropfeed.pipelines.sources.templates import Template, Values
+from cropfeed.results import Bad
 from cropfeed.storage.base import File
 
 
-class Member(NamedTuple):
-    """A file, and where its name puts it."""
+class MatchedFile(NamedTuple):
+    """A file that fits a template."""
 
-    place: tuple[str, ...]
+    join_key: tuple[str, ...]
     """The split folder, then the values of the fields that all templates have."""
     variant: tuple[str, ...]
     """The values of the fields that only the inputs have."""
     role: int
+    """The position of its template. The target's is the last."""
     split: str | None
     file: File
 
 
 class Pairing:
-    def __init__(self, inputs: tuple[str, ...], target: str, whole_source: bool) -> None:
+    def __init__(self, inputs: Iterable[str], target: str, whole_source: bool) -> None:
         """With `whole_source`, neither a folder's name nor a `{split}` field means a split."""
         self.templates = [Template.parse(text) for text in (*inputs, target)]
         *given, wanted = self.templates
@@ -47,14 +52,26 @@ class Pairing:
         if len(texts) > 1 and not self.shared and any(template.kinds for template in self.templates):
             raise Error(
                 f"The templates {' and '.join(texts)} share no field, so nothing says which files belong together. "
-                "Use the same field in each, as in low/{id}.png and high/{id}.png, or give --pairs."
+                f"Use the same field in each, as in low/{{id}}.png and high/{{id}}.png, or give {option('pairs')}."
             )
         for name in self.shared + self._varying:
             if len({template.kinds[name] == "d" for template in self.templates if name in template.kinds}) > 1:
                 raise Error(f"The templates {' and '.join(texts)} mix {{{name}}} and {{{name}:d}}. Use one in all.")
 
-    def member(self, file: File) -> Member | None:
-        """None if no template fits. Raises `BadExample` if the name could mean two things."""
+    def match_all(self, files: Iterable[File], counts: BuildCounts) -> Iterator[MatchedFile | Bad]:
+        for file in files:
+            try:
+                matched = self._match(file)
+            except BadExample as error:
+                yield Bad(file.path, error.text)
+                continue
+            if matched:
+                counts.template_hits[self.templates[matched.role].text] += 1
+                yield matched
+            (counts.matched if matched else counts.unmatched).add(file.path)
+
+    def _match(self, file: File) -> MatchedFile | None:
+        """Gives None if no template fits, and raises `BadExample` if the name could mean two things."""
         split = split_of_path(file.path) if self._finds_splits else None
         folder, path = file.path.split("/", 1) if split and self._inside_split_folders else ("", file.path)
         fits = [
@@ -75,7 +92,7 @@ class Pairing:
             if not SPLIT_NAME.fullmatch(split):
                 raise BadExample(f"has {{split}} = {split!r}; a split's name has only letters, digits and _")
         variant = tuple(values[name] for name in self._varying) if role < len(self.templates) - 1 else ()
-        return Member((folder, *(values[name] for name in self.shared)), variant, role, split, file)
+        return MatchedFile((folder, *(values[name] for name in self.shared)), variant, role, split, file)
 
     def _check_one_reading(self, template: Template, path: str, values: Values) -> None:
         """`{id}_{rest}` could read 1_2_3 as id 1 or id 1_2, and those are different partners."""
@@ -90,31 +107,34 @@ class Pairing:
                 "write {name:d} for numbers, or add literal text"
             )
 
-    def join(self, members: list[Member]) -> Iterator[tuple[Example | Bad, list[File]]]:
-        """What the members of one place make: examples and faults, each with the files that it concerns."""
+    def join(self, matched: list[MatchedFile]) -> Iterator[tuple[Example | Bad, list[File]]]:
+        """Makes examples of the files that have one join key. Each comes with the files that it concerns."""
         target_role = len(self.templates) - 1
-        targets = [member for member in members if member.role == target_role]
+        targets = [one for one in matched if one.role == target_role]
         variants = defaultdict(list)
-        for member in members:
-            if member.role != target_role:
-                variants[member.variant].append(member)
+        for one in matched:
+            if one.role != target_role:
+                variants[one.variant].append(one)
+        # A doubled target is one bad example, however many inputs it has.
+        faults: defaultdict[Bad, list[File]] = defaultdict(list)
         for inputs in list(variants.values()) or [[]]:
-            group = sorted(inputs + targets, key=lambda member: (member.role, member.file))
-            files = [member.file for member in group]
-            if [member.role for member in group] == list(range(len(self.templates))):
-                split = next((member.split for member in reversed(group) if member.split), None)
+            group = sorted(inputs + targets, key=lambda one: (one.role, one.file))
+            files = [one.file for one in group]
+            if [one.role for one in group] == list(range(len(self.templates))):
+                split = next((one.split for one in reversed(group) if one.split), None)
                 yield Example(files[target_role // 2].path, split, tuple(files)), files
             else:
-                yield from ((bad, files) for bad in self._faults(group))
+                for bad in self._faults(group):
+                    faults[bad] += files
+        yield from faults.items()
 
-    def _faults(self, group: list[Member]) -> Iterator[Bad]:
-        by_role = [[member.file.path for member in group if member.role == role] for role in range(len(self.templates))]
-        for paths in by_role:
-            if len(paths) > 1:
-                yield Bad(
-                    paths[0], f"has the same place as {' and '.join(paths[1:])}; keep one, or narrow the template"
-                )
+    def _faults(self, group: list[MatchedFile]) -> Iterator[Bad]:
+        by_role = [[one.file.path for one in group if one.role == role] for role in range(len(self.templates))]
+        for first, *others in filter(None, by_role):
+            if others:
+                yield Bad(first, f"has the same place as {' and '.join(others)}; keep one, or narrow the template")
         if missing := [template.text for template, paths in zip(self.templates, by_role, strict=True) if not paths]:
-            fields = ", ".join(f"{name} = {value}" for name, value in zip(self.shared, group[0].place[1:], strict=True))
-            for member in group:
-                yield Bad(member.file.path, f"has no partner: no file fits {' or '.join(missing)} with {fields}")
+            values = zip(self.shared, group[0].join_key[1:], strict=True)
+            fields = ", ".join(f"{name} = {value}" for name, value in values)
+            for one in group:
+                yield Bad(one.file.path, f"has no partner: no file fits {' or '.join(missing)} with {fields}")

@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 
 from cropfeed.errors import BadExample, Error
-from cropfeed.pipelines.counts import Tally
-from cropfeed.pipelines.example import Bad, Example, split_in_name, split_of_path
+from cropfeed.pipelines.counts import BuildCounts
+from cropfeed.pipelines.example import Example, position_key
 from cropfeed.pipelines.options import BuildOptions
 from cropfeed.pipelines.sources.base import Found, Source
 from cropfeed.pipelines.sources.listing import Tree, is_hidden
+from cropfeed.pipelines.sources.splits import split_in_name, split_of_path
 from cropfeed.records import tfrecord
+from cropfeed.results import Bad
 from cropfeed.storage.base import File, Folder
-from cropfeed.transforms.codecs.decode import Decoded, as_stored
+from cropfeed.transforms.codecs.decode import Decoded, Header, as_stored
 from cropfeed.transforms.image import Image
 
 Features = dict[str, Any]
@@ -36,63 +38,54 @@ class RecordSource(Source):
     def _split_of(self, path: str) -> str | None:
         return split_of_path(path) or split_in_name(path.rpartition("/")[2])
 
-    def members(self, task: File | Folder, tally: Tally) -> Iterator[tuple[str, Any]]:
-        for file in self.tree.files(task):
-            if self._takes(file.path):
-                yield from ((made.key, made) for made in self.storage.retrying(file.path, partial(self._scan, file)))
-            else:
-                tally.count("passed_over", "not TFRecords")
+    def search(self, task: File | Folder, counts: BuildCounts) -> Iterator[tuple[str, Any]]:
+        for file in self.tree.wanted_files(task, self._takes, "not TFRecords", counts):
+            yield from ((one.key, one) for one in self.storage.retrying(file.path, partial(self._scan, file)))
 
-    def _scan(self, file: File, most: float = math.inf) -> list[Example | Bad]:
+    def _scan(self, file: File) -> list[Example | Bad]:
         found: list[Example | Bad] = []
-        with self.storage.open(file, whole=most > 1) as opened:
+        with self.storage.open(file, whole=True) as opened:
             try:
                 for span in tfrecord.find_records(opened, file.size):
                     found.append(Example(position_key(file.path, len(found)), self._split_of(file.path), (file,), span))
-                    if len(found) >= most:
-                        break
             except ValueError as error:
-                hint = "; it must be an uncompressed TFRecord file" if not found else ""
-                found.append(Bad(position_key(file.path, len(found)), f"the file {error}{hint}"))
+                found.append(Bad(position_key(file.path, len(found)), f"the file {error}"))
         return found
 
-    def join(self, members: list[Example | Bad]) -> Iterator[Found]:
-        (made,) = members
-        yield made, [made.key, made.key.rpartition("#")[0]]
+    def join(self, items: list[Any]) -> Iterator[Found]:
+        (example,) = items
+        yield Found(example, [example.key, example.key.rpartition("#")[0]])
 
     def check_first_record(self) -> None:
-        """A file of another layout is one mistake, and not a million bad examples."""
-        files = (file for file in self.tree.all_files() if self._takes(file.path))
-        first = next((made for file in files for made in self._scan(file, most=1)), None)
+        """Files of another layout are one mistake, and not a million bad examples."""
+        file = next((file for file in self.tree.all_files() if self._takes(file.path) and file.size), None)
+        if file is None:
+            return
+        address = self.storage.address(file.path)
         try:
-            if isinstance(first, Example):
-                self._check_layout(self._features(first))
-            elif first:
-                raise _OtherLayout(first.reason.removeprefix("the file "))
+            with self.storage.open(file) as opened:
+                span = next(tfrecord.find_records(opened, file.size))
+            self._features(Example(file.path, None, (file,), span))
+        except ValueError as error:
+            raise Error(f"{address} {error}; it must be an uncompressed TFRecord file.") from None
         except _OtherLayout as error:
-            raise Error(f"{self.storage.address(first.key.rpartition('#')[0] if first else '')} {error}.") from None
+            raise Error(f"{address} {error.text}.") from None
         except BadExample:
             return
-
-    def images(self, example: Example, sketches: bool) -> list[Decoded]:
-        features = self._features(example)
-        self._check_layout(features)
-        return self._unpack(features, sketches)
 
     def _features(self, example: Example) -> Features:
         (file,), (start, length) = example.files, example.span or (0, 0)
         record = self.storage.retrying(file.path, partial(self.storage.read_exactly, file.path, start, length))
         try:
-            return tfrecord.parse(tfrecord.unframe(record))
+            features = tfrecord.parse(tfrecord.unframe(record))
         except ValueError as error:
-            raise BadExample(f"is no sound tf.train.Example: {error}") from None
+            raise BadExample(f"is not a valid tf.train.Example: {error}") from None
+        self._check_layout(features)
+        return features
 
     @abstractmethod
     def _wanted(self) -> dict[str, tuple[type, int]]:
-        """The type and the number of values of each feature."""
-
-    @abstractmethod
-    def _unpack(self, features: Features, sketches: bool) -> list[Decoded]: ...
+        """Gives the type and the number of values of each feature."""
 
     def _check_layout(self, features: Features) -> None:
         wanted = self._wanted()
@@ -111,10 +104,6 @@ class _OtherLayout(BadExample):
     pass
 
 
-def position_key(path: str, position: int) -> str:
-    return f"{path}#{position:08d}"
-
-
 class RawRecords(RecordSource):
     """Layout A is `shape` and `data`, channels first. Layout B is the pair `O` and `B`, with `height` and `width`."""
 
@@ -127,16 +116,19 @@ class RawRecords(RecordSource):
             return {"O": (memoryview, 1), "B": (memoryview, 1), "height": (int, 1), "width": (int, 1)}
         return {"shape": (int, 3), "data": (memoryview, 1)}
 
-    def _unpack(self, features: Features, sketches: bool) -> list[Decoded]:
+    def read_headers(self, example: Example) -> list[Header]:
+        return [Header(image.shape[0], image.shape[1], image.itemsize) for image in self._images(example)]
+
+    def decode(self, example: Example) -> list[Decoded]:
+        return [Decoded(as_stored(image, self.decoding)) for image in self._images(example)]
+
+    def _images(self, example: Example) -> list[Image]:
+        features = self._features(example)
         if self.input_count:
-            images = [_shaped(features, name, [*features["height"], *features["width"], 3]) for name in ("O", "B")]
-        elif features["shape"][0] in (1, 3):
-            images = [_shaped(features, "data", features["shape"]).transpose(1, 2, 0)]
-        else:
+            return [_shaped(features, name, [*features["height"], *features["width"], 3]) for name in ("O", "B")]
+        if features["shape"][0] not in (1, 3):
             raise BadExample(f"has the shape {features['shape']}; it must start with 1 or 3 channels")
-        if sketches:
-            return [self._sketch(image.shape[0], image.shape[1], image.itemsize) for image in images]
-        return [Decoded(as_stored(image, self._decoding)) for image in images]
+        return [_shaped(features, "data", features["shape"]).transpose(1, 2, 0)]
 
 
 def _shaped(features: Features, name: str, shape: list[int]) -> Image:

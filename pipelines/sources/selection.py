@@ -1,4 +1,4 @@
-"""Works out what the lines of `--list` and `--exclude` name, and which examples they let through.
+"""Works out what the lines of the options `list` and `exclude` name, and which examples they let through.
 
 A line can be read in several ways, and may fit a name exactly or loosely. The best fit in all of SOURCE counts, so
 lines are first matched against every example, and examples are selected afterwards.
@@ -9,11 +9,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cropfeed.pipelines.example import folders_above
+from cropfeed.messages import option
+from cropfeed.pipelines.sources.base import Name
+from cropfeed.pipelines.sources.listing import folders_above
 from cropfeed.pipelines.sources.templates import Template, composed
-
-Name = str | tuple[str, ...]
-"""A path or key, or the values of the shared fields."""
 
 
 class Line(NamedTuple):
@@ -144,26 +143,26 @@ class Selection:
     def from_matches(
         cls, lines: dict[str, list[Line]], matches: Matches, excluded_before: Iterable[str]
     ) -> "Selection":
-        """`lines` has the lines of each given flag, which `matches` numbers in that order."""
-        names: dict[str, set[str]] = {flag: set() for flag in lines}
+        """`lines` has the lines of each option that was given, which `matches` numbers in that order."""
+        names: dict[str, set[str]] = {kind: set() for kind in lines}
         unused, refusal = defaultdict(list), None
-        flagged = [(flag, line) for flag, own in lines.items() for line in own]
-        for number, (flag, line) in enumerate(flagged):
+        numbered = [(kind, line) for kind, own in lines.items() for line in own]
+        for number, (kind, line) in enumerate(numbered):
             found = matches.names(number)
-            names[flag].update(found)
+            names[kind].update(found)
             if not found:
-                unused[flag].append(line.readings[0])
+                unused[kind].append(line.readings[0])
             elif matches.is_ambiguous(number):
                 refusal = refusal or (
-                    f"The line {line.readings[0]} of {flag} could mean {' or '.join(found)}. "
+                    f"The line {line.readings[0]} of {option(kind)} could mean {' or '.join(found)}. "
                     "Write the path from SOURCE."
                 )
         return cls(
-            listed=frozenset(names["--list"]) if "--list" in names else None,
-            excluded=frozenset(names.get("--exclude", ())),
+            listed=frozenset(names["list"]) if "list" in names else None,
+            excluded=frozenset(names.get("exclude", ())),
             excluded_before=frozenset(excluded_before),
-            unused_list_lines=tuple(unused["--list"]),
-            unused_exclusions=tuple(unused["--exclude"]),
+            unused_list_lines=tuple(unused["list"]),
+            unused_exclusions=tuple(unused["exclude"]),
             refusal=refusal,
         )
 

@@ -6,18 +6,20 @@ import re
 from typing import Any
 
 from cropfeed.errors import Error
-from cropfeed.pipelines.example import split_named
+from cropfeed.messages import option
+from cropfeed.pipelines.example import Example
 from cropfeed.pipelines.options import BuildOptions
 from cropfeed.pipelines.sources.listing import Tree
-from cropfeed.pipelines.sources.records import Features, RecordSource
+from cropfeed.pipelines.sources.records import RecordSource
+from cropfeed.pipelines.sources.splits import split_named
 from cropfeed.storage.base import Storage
-from cropfeed.transforms.codecs.decode import Decoded, probe
+from cropfeed.transforms.codecs.decode import Decoded, Header, decode_file, probe
 
 PREFIX = "tfds:"
 
 
 class TfdsImages(RecordSource):
-    """`--input` and `--target` name image features."""
+    """The options `input` and `target` name image features."""
 
     def __init__(self, source: str, out: Storage, options: BuildOptions, paired: bool) -> None:
         builder = _prepared(source.removeprefix(PREFIX), may_download=not options.dry_run)
@@ -38,11 +40,15 @@ class TfdsImages(RecordSource):
     def _wanted(self) -> dict[str, tuple[type, int]]:
         return dict.fromkeys(self._names, (memoryview, 1))
 
-    def _unpack(self, features: Features, sketches: bool) -> list[Decoded]:
-        files = [bytes(features[name][0]) for name in self._names]
-        if sketches:
-            return [self._sketch(*probe(io.BytesIO(file))) for file in files]
-        return [self._decoded(file) for file in files]
+    def read_headers(self, example: Example) -> list[Header]:
+        return [probe(io.BytesIO(file)) for file in self._files(example)]
+
+    def decode(self, example: Example) -> list[Decoded]:
+        return [decode_file(file, self.decoding) for file in self._files(example)]
+
+    def _files(self, example: Example) -> list[bytes]:
+        features = self._features(example)
+        return [bytes(features[name][0]) for name in self._names]
 
 
 def _prepared(name: str, may_download: bool) -> Any:
@@ -82,7 +88,7 @@ def _chosen_features(source: str, images: list[str], options: BuildOptions, pair
     target = options.target or (images[0] if len(images) == 1 else "image")
     names = [*options.input, target]
     if not set(names) <= set(images) or paired != bool(options.input):
-        flags = "--input and --target" if paired else "--target"
+        flags = f"{option('input')} and {option('target')}" if paired else option("target")
         raise Error(
             f"{source} has the image features: {', '.join(images) or 'none'}. Name the right ones with {flags}."
         )

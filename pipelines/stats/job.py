@@ -14,10 +14,9 @@ import tensorflow_transform as tft
 import tensorflow_transform.beam as tft_beam
 
 from cropfeed.errors import Error
-from cropfeed.pipelines.scan import Piece, Scanned, work_folder
+from cropfeed.pipelines.dofns import count_metric, step
+from cropfeed.pipelines.scan import ScanJob
 from cropfeed.records import statistics
-from cropfeed.runners.failures import reporting_errors
-from cropfeed.storage.base import JsonFile
 from cropfeed.transforms.histogram import BINS, moments_of
 from cropfeed.transforms.threads import map_in_order, usable_cores
 
@@ -35,7 +34,13 @@ def _features(channels: dict[str, int]) -> dict[str, Any]:
     return {name: tf.io.FixedLenFeature(*shape) for name, shape in shapes.items()}
 
 
-def _rows(piece: Piece, threads: int | None) -> Iterator[dict[str, Any]]:
+def _list_shards(_: Any, name: str, job: ScanJob) -> Iterator[range]:
+    return job.datasets[None].rows_by_shard(name)
+
+
+def _read_rows(shard: range, name: str, job: ScanJob) -> Iterator[dict[str, Any]]:
+    split = job.datasets[None].open(name)
+
     def row_of(example: int) -> dict[str, Any]:
         row: dict[str, Any] = {}
         for role, channels in split.manifest.channels.items():
@@ -45,9 +50,8 @@ def _rows(piece: Piece, threads: int | None) -> Iterator[dict[str, Any]]:
             row |= {f"{role}_{side}": size for side, size in zip(_SIDES, image.shape, strict=False)}
         return row
 
-    with reporting_errors():
-        split = piece.open()
-        yield from map_in_order(row_of, piece.examples, threads or usable_cores())
+    yield from map_in_order(row_of, shard, job.threads or usable_cores())
+    count_metric("examples_measured", len(shard))
 
 
 def _preprocess(channels: dict[str, int], inputs: dict[str, Any]) -> dict[str, Any]:
@@ -74,9 +78,10 @@ def _preprocess(channels: dict[str, int], inputs: dict[str, Any]) -> dict[str, A
     return outputs
 
 
-def _export(model_folder: str, dataset: Scanned, split: str, letter: JsonFile[Any]) -> None:
+def _export(model_folder: str, split: str, job: ScanJob) -> None:
     """Gives tensorflow-transform's model a function for each role that takes images, and puts it beside the dataset."""
-    with reporting_errors(), tempfile.TemporaryDirectory() as folder:
+    dataset = job.datasets[None]
+    with tempfile.TemporaryDirectory() as folder:
         manifest, storage = dataset.manifest(), dataset.storage
         model = tf.saved_model.load(model_folder)
         specs = model.transform_fn.structured_input_signature[0][0]
@@ -103,7 +108,7 @@ def _export(model_folder: str, dataset: Scanned, split: str, letter: JsonFile[An
         for path in filter(Path.is_file, Path(folder).rglob("*")):
             storage.write(f"{statistics.MODEL}/{path.relative_to(folder).as_posix()}", path.read_bytes())
         storage.write(statistics.FIGURES, json.dumps(figures).encode())
-        letter.write(figures | {"transform_fn": storage.address(statistics.MODEL)})
+        job.result.write(figures | {"transform_fn": storage.address(statistics.MODEL)})
 
 
 def _figures_of(role: str, outputs: dict[str, Any]) -> dict[str, Any]:
@@ -115,20 +120,18 @@ def _figures_of(role: str, outputs: dict[str, Any]) -> dict[str, Any]:
     return figures | {"histogram": figure("histogram", tf.int64)}
 
 
-class Analyse(beam.PTransform):
-    def __init__(self, dataset: Scanned, split: str, letter: JsonFile[Any], threads: int | None) -> None:
+class MeasureSplit(beam.PTransform):
+    def __init__(self, job: ScanJob, split: str) -> None:
         super().__init__()
-        self._dataset, self._split, self._letter, self._threads = dataset, split, letter, threads
-        self._work = letter.storage.address(work_folder(letter))
-        if self._work.startswith("s3://"):
+        self.job, self.split = job, split
+        if job.work_folder.startswith("s3://"):
             raise Error("On a cluster, stats needs OUT in gs:// or on a shared disk: TensorFlow cannot write to s3://.")
 
     def expand(self, pipeline: Any) -> Any:
-        dataset, split, channels = self._dataset, self._split, self._dataset.manifest().channels
-        pieces = pipeline | beam.Impulse() | beam.FlatMap(lambda _: dataset.pieces([split])) | beam.Reshuffle()
+        job, channels = self.job, self.job.datasets[None].manifest().channels
+        shards = pipeline | beam.Impulse() | step(_list_shards, job, self.split) | beam.Reshuffle()
         metadata = tft.DatasetMetadata.from_feature_spec(_features(channels))
-        with tft_beam.Context(temp_dir=f"{self._work}/temp"):
-            rows = pieces | beam.FlatMap(_rows, self._threads)
-            transform_fn = (rows, metadata) | tft_beam.AnalyzeDataset(partial(_preprocess, channels))
-        model_folders, _ = transform_fn
-        return model_folders | beam.Map(_export, dataset, split, self._letter)
+        with tft_beam.Context(temp_dir=job.work_folder):
+            rows = shards | step(_read_rows, job, self.split)
+            model_folders, _ = (rows, metadata) | tft_beam.AnalyzeDataset(partial(_preprocess, channels))
+        return model_folders | step(_export, job, self.split)

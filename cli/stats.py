@@ -10,18 +10,19 @@ _BINS_PER_BAR = 8
 
 
 def show_stats(out: str, split: str | None, as_json: bool, beam_args: list[str]) -> None:
-    figures = stats_in_this_process(out, split, beam_args)
+    result = stats_in_this_process(out, split, beam_args)
     if as_json:
-        print(json.dumps(figures))
+        print(json.dumps(result))
         return
-    say(f"{figures['examples']:,} examples in {figures['split']}; values on 0..1, weighted by pixels")
-    for role in (role for role in ("input", "target") if role in figures):
-        own = figures[role]
-        sizes = (f"{side} {', '.join(map(str, own[side].values()))}" for side in ("width", "height"))
+    say(f"{result['examples']:,} examples in {result['split']}; values on 0..1, weighted by pixels")
+    roles = {"input": result["input"]} if "input" in result else {}
+    for role, own in (roles | {"target": result["target"]}).items():
+        sides = {"width": own["width"], "height": own["height"]}
+        sizes = (f"{side} {', '.join(map(str, values.values()))}" for side, values in sides.items())
         say(f"{role}: {'; '.join(sizes)} (least, quartiles, most)")
         columns = zip(own["mean"], own["std"], own["histogram"], strict=True)
         say_rows([f"mean {mean:.4f}", f"std {std:.4f}", _bars(counts)] for mean, std, counts in columns)
-    say(f"The loader's normalize=True now works, and so does the SavedModel in {figures['transform_fn']}.")
+    say(f"The loader's normalize=True now works, and so does the SavedModel in {result['transform_fn']}.")
 
 
 def _bars(counts: list[int]) -> str:

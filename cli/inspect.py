@@ -10,8 +10,9 @@ import numpy as np
 
 from cropfeed.cli.display import say, say_rows
 from cropfeed.loader.mixture import read_manifests
-from cropfeed.messages import size_text
-from cropfeed.pipelines.options import flag_name
+from cropfeed.messages import command_arguments, size_text
+from cropfeed.pipelines.build.recipes import recipe_named
+from cropfeed.pipelines.options import BuildOptions
 from cropfeed.records.manifest import Provenance
 from cropfeed.records.reader import SplitReader
 
@@ -34,25 +35,22 @@ def show_dataset(out: str, as_json: bool) -> None:
         counts = ", ".join(f"{split[f'{kind}s']:,} {kind}(s)" for kind in ("clip", "cut", "gap"))
         say(f"{name}: {counts}; windows: {windows} frames")
     for source in manifest.sources:
-        say(f"{', '.join(source.splits)} from {shlex.join(_arguments_of(source))}")
+        say(f"{', '.join(source.splits)} from {shlex.join(_arguments_of(manifest.recipe, source))}")
         if source.dropped_small:
             say(f"  {source.dropped_small:,} image(s) smaller than --min-size were dropped")
         say_rows([f"left out {bad['key']}: {bad['reason']}"] for bad in source.left_out)
 
 
-def _arguments_of(source: Provenance) -> Iterator[str]:
-    """SOURCE and the options, as `cropfeed build` takes them."""
+def _arguments_of(recipe: str, source: Provenance) -> Iterator[str]:
+    """Yields SOURCE and the options, as `cropfeed build` takes them."""
     yield source.address
-    chosen = {name: getattr(source.selection, name) for name in ("list", "exclude", "val_fraction")}
-    options: dict[str, Any] = source.pairing | chosen | {"split": source.added_as} | source.options
-    for name, value in options.items():
-        if value is True:
-            yield flag_name(name)
-        elif name == "float_range":
-            yield from (flag_name(name), *map(str, value))
-        elif value:
-            for one in value if isinstance(value, list) else [value]:
-                yield from (flag_name(name), str(one))
+    selection = {name: getattr(source.selection, name) for name in ("list", "exclude", "val_fraction")}
+    given: dict[str, Any] = source.pairing | selection | source.options | {"split": source.added_as}
+    used = asdict(BuildOptions(**{name: value for name, value in given.items() if value}))
+    usual = asdict(BuildOptions(**recipe_named(recipe).defaults))
+    for name, value in used.items():
+        if value != usual[name] or name in recipe_named(recipe).required:
+            yield from command_arguments(name, value)
 
 
 def _describe(split: SplitReader) -> dict[str, Any]:

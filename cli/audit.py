@@ -2,24 +2,26 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 from cropfeed.cli.display import say
 from cropfeed.errors import Error, explain_os_errors
-from cropfeed.pipelines.audit import open_audited, run_audit_job
+from cropfeed.pipelines.audit import datasets_to_audit, run_audit
+from cropfeed.results import AuditResult
 from cropfeed.storage.addresses import safe_to_show
 
 _MOST_OF_A_KIND = 10
 _MOST_KEYS = 6
 
 
-def run_audit(out: str, against: list[str], as_json: bool, html: str | None, strict: bool, beam_args: list[str]) -> int:
+def audit_and_show(
+    out: str, against: list[str], as_json: bool, html: str | None, strict: bool, beam_args: list[str]
+) -> int:
     """Returns the exit status."""
-    # Now, and not after a long job.
+    # Check this now, and not after a long job.
     if html is not None and (Path(html).is_dir() or not Path(html).parent.is_dir()):
         raise Error(f"Cannot write --html {safe_to_show(html)}. Give the name of a file in a local folder that exists.")
-    datasets, title = open_audited(out, against), safe_to_show(out)
-    result = run_audit_job(datasets, beam_args)
+    datasets, title = datasets_to_audit(out, against), safe_to_show(out)
+    result = run_audit(datasets, beam_args)
     if as_json:
         print(json.dumps(result, indent=2))
     else:
@@ -34,7 +36,7 @@ def run_audit(out: str, against: list[str], as_json: bool, html: str | None, str
     return int(strict and bool(result["findings"]))
 
 
-def _show(out: str, result: dict[str, Any]) -> None:
+def _show(out: str, result: AuditResult) -> None:
     summary = result["summary"]
     counts = {kind: count for kind, count in summary["counts"].items() if count}
     for kind, count in counts.items():

@@ -5,47 +5,59 @@ import sys
 from typing import Any
 
 from cropfeed.cli.display import ProgressBar, say, say_rows
+from cropfeed.errors import BadExamples
 from cropfeed.loader.measuring import fits_in_memory
 from cropfeed.loader.options import usual_crop
 from cropfeed.messages import size_text
-from cropfeed.pipelines.build import build
-from cropfeed.pipelines.build.report import BuildReport
+from cropfeed.pipelines.build import run_build
+from cropfeed.pipelines.build.report import bad_example_line
+from cropfeed.results import Bad, BuildReport
 
 _MOST_FOLDERS = 10
 _MOST_EARLY_FAULTS = 20
 
 
-def run_build(recipe: str, source: str, out: str, **options: Any) -> int:
+def build_and_show(recipe: str, source: str, out: str, **options: Any) -> int:
     """Returns the exit status."""
-    has_warned = False
+    shown: set[Bad] = set()
 
-    def progress(done: int, survey: BuildReport) -> None:
-        nonlocal has_warned
-        if survey.bad and not (has_warned or survey.dry_run or survey.refusal):
-            has_warned = True
-            say(f"{survey.bad_count:,} bad example(s) so far; the others are still being read:", stream=sys.stderr)
-            say(*(f"  {key}: {reason}" for key, reason in survey.bad[:_MOST_EARLY_FAULTS]), stream=sys.stderr)
-        bar.show(done, survey.examples)
+    def progress(done: int, found: BuildReport) -> None:
+        if found.bad and not (shown or found.dry_run or found.refusal):
+            shown.update(first := found.bad[:_MOST_EARLY_FAULTS])
+            say(f"{found.bad_count:,} bad example(s) so far; the others are still being read:", stream=sys.stderr)
+            say(*map(bad_example_line, first), stream=sys.stderr)
+        bar.show(done, found.examples)
 
     with ProgressBar("Listing and pairing") as bar:
         try:
-            report = build(recipe, source, out, progress=progress, **options)
+            report = run_build(recipe, source, out, progress=progress, **options)
         except KeyboardInterrupt:
             say("Interrupted. The same command goes on from the shards that are finished.", stream=sys.stderr)
             return 130
+        except BadExamples as error:
+            heading, *lines = error.args
+            raise BadExamples(heading, *_not_yet_shown(lines, shown)) from None
     if not report.has_run:
-        say("The job is described, and has not run.")
+        say("The job is staged, and has not run.")
         return 0
     _show_summary(report)
-    if (options["encoding"] or "raw") == "raw" and not fits_in_memory(report.raw_bytes):
+    if report.bad:
+        say(f"{'Found' if report.dry_run else 'Left out'} {report.bad_count:,} bad example(s):")
+        say(*_not_yet_shown(list(map(bad_example_line, report.bad)), shown))
+    if options.get("encoding", "raw") == "raw" and not fits_in_memory(report.raw_bytes):
         say(
             f"{size_text(report.raw_bytes)} of raw pixels will not stay in this machine's memory, so loading will wait "
             "for the disk. --encoding tiles reads far less; --encoding source keeps JPEG files at their size."
         )
     if report.dry_run:
-        return int(bool(report.bad) and not options["skip_bad"])
+        return int(bool(report.bad) and not options.get("skip_bad"))
     _show_how_to_load(report, out)
     return 0
+
+
+def _not_yet_shown(lines: list[str], shown: set[Bad]) -> list[str]:
+    known = set(map(bad_example_line, shown))
+    return [f"  {len(shown)} named above"] * bool(shown) + [line for line in lines if line not in known]
 
 
 def _show_summary(report: BuildReport) -> None:
@@ -81,9 +93,6 @@ def _show_summary(report: BuildReport) -> None:
         say(
             f"Composited the alpha of {report.composited:,} example(s) on white; --alpha drop keeps the stored colours."
         )
-    if report.bad:
-        say(f"{'Found' if report.dry_run else 'Left out'} {report.bad_count:,} bad example(s):")
-        say_rows([f"{key}: {reason}"] for key, reason in report.bad)
 
 
 def _show_how_to_load(report: BuildReport, out: str) -> None:

@@ -1,0 +1,47 @@
+"""The small pieces of Beam that all of cropfeed's jobs use."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import apache_beam as beam
+from apache_beam.metrics import Metrics
+
+from cropfeed.runners.worker_errors import WorkerErrors
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Chunk(Generic[T]):
+    """Many small things as one element, since Beam takes longer to encode an element than we take to handle a name."""
+
+    items: list[T]
+
+
+def items_of(chunks: Iterable[Chunk[T]]) -> Iterator[T]:
+    return (item for chunk in chunks for item in chunk.items)
+
+
+class _Step(beam.DoFn):
+    def __init__(self, function: Callable[..., Iterable[Any] | None], job: Any) -> None:
+        self._function, self._job = function, job
+
+    def process(self, element: Any, *others: Any) -> Any:
+        errors: WorkerErrors = self._job.errors
+        with errors.recording():
+            yield from self._function(element, *others, self._job) or ()
+
+
+def step(function: Callable[..., Iterable[Any] | None], job: Any, *others: Any, tags: tuple[str, ...] = ()) -> Any:
+    """A `ParDo` of `function(element, *others, job)`, whose errors reach the launching process through `job.errors`.
+
+    With `tags`, the result has those outputs beside `main`.
+    """
+    transform = beam.ParDo(_Step(function, job), *others)
+    return function.__name__.strip("_") >> (transform.with_outputs(*tags, main="main") if tags else transform)
+
+
+def count_metric(name: str, amount: int) -> None:
+    """Shows progress on the runner's own page. Retries count twice there, so no report relies on it."""
+    Metrics.counter("cropfeed", name).inc(amount)

@@ -1,0 +1,61 @@
+"""What every runner provides."""
+
+import gc
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+from cropfeed.runners.worker_errors import WorkerErrors
+
+MakeTransform = Callable[[int | None], Any]
+"""Gives the job's root PTransform, for a number of threads in each step. None means every core of the worker."""
+
+
+class Launch(ABC):
+    """A way to run one job. Making one checks the options, and neither writes nor submits anything."""
+
+    is_local = False
+    waits = True
+    """If it is False, `run` only stages the job, and nobody will read its report."""
+
+    @abstractmethod
+    def __init__(self, beam_args: Sequence[str], addresses: dict[str, str]) -> None:
+        """`addresses` are the places that workers must reach, by the user's name for them, such as SOURCE."""
+
+    @abstractmethod
+    def _run(self, make_transform: MakeTransform, errors: WorkerErrors) -> None: ...
+
+    def checking_version(self, errors: WorkerErrors) -> WorkerErrors:
+        return errors if self.is_local else errors.checking_version()
+
+    def run(self, make_transform: MakeTransform, errors: WorkerErrors) -> None:
+        """Runs the job, and raises a worker's `cropfeed.Error` as itself."""
+        import_beam()
+        with _leaving_logging_alone(), errors.reraising():
+            self._run(make_transform, errors)
+
+
+def import_beam() -> None:
+    """Beam's import is a large part of a small build's time, and garbage collection is a large part of that."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        with _leaving_logging_alone():
+            import_module("apache_beam.runners.portability.fn_api_runner")
+    finally:
+        if collects:
+            gc.enable()
+
+
+@contextmanager
+def _leaving_logging_alone() -> Iterator[None]:
+    """Beam logs on the root logger, and that would set up logging for a program that has not done so itself."""
+    handler = logging.NullHandler()
+    logging.getLogger().addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.getLogger().removeHandler(handler)
