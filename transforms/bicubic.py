@@ -106,13 +106,13 @@ def _mirror(positions: NDArray[np.int64], size: int) -> NDArray[np.int64]:
 
 @lru_cache(maxsize=256)
 def _mirrored_run(first: int, count: int, size: int, channels: int) -> NDArray[np.int64]:
-    """Gives the indices of the values of `count` pixels from `first` on, along a side of `size` pixels."""
+    """Returns the indices of the values of `count` pixels from `first` on, along a side of `size` pixels."""
     return (_mirror(np.arange(first, first + count), size)[:, None] * channels + np.arange(channels)).ravel()
 
 
 @lru_cache(maxsize=32)
 def _shrink_filter(scale: int, dtype: np.dtype[Any]) -> tuple[NDArray[Any], NDArray[Any], int]:
-    """Gives the weights that all new pixels share, their rounding, and the position of the very first tap."""
+    """Returns the weights that all new pixels share, their rounding, and the position of the very first tap."""
     positions, weights = _taps(scale, 1)
     precision = np.float32 if dtype == np.uint8 and scale <= _LARGEST_FLOAT32_SCALE else np.float64
     # True sums are multiples of 1 / (16 * scale**4). A quarter of that lifts a tie that came out a hair too low,
@@ -122,14 +122,14 @@ def _shrink_filter(scale: int, dtype: np.dtype[Any]) -> tuple[NDArray[Any], NDAr
 
 
 def _rounding(dtype: np.dtype[Any], precision: type, lift: float = 0) -> NDArray[Any]:
-    """Gives what to add to a sum and the bounds to clip it to, before it is cast to `dtype`."""
+    """Returns what to add to a sum and the bounds to clip it to, before it is cast to `dtype`."""
     if dtype.kind == "f":
         return np.array([0, -np.inf, np.inf], precision)
     return np.array([0.5 + lift, 0, np.iinfo(dtype).max], precision)
 
 
 def _flat_view(image: Image) -> tuple[NDArray[Any], int]:
-    """Gives the memory under `image` as one run of values, and the step from row to row.
+    """Returns the memory under `image` as one run of values, and the step from row to row.
 
     Whole and chopped, writable and read-only images then share one compiled kernel, whose loops vectorise.
     """

@@ -11,16 +11,15 @@ BINS = 256
 
 
 class Moments(NamedTuple):
-    """By channel, for values on 0..1."""
+    """The sums and the histogram of each channel, for values on 0..1."""
 
     sums: np.ndarray
     squares: np.ndarray
-    histogram: np.ndarray
-    """(channels, BINS)."""
+    histogram: np.ndarray  # (channels, BINS)
 
 
 def moments_of(image: Image) -> Moments:
-    """Exact up to float64's rounding, since it sums counts and not values."""
+    """Counts each value first, so that the sums are exact up to float64's rounding."""
     levels = 1 << 8 * image.itemsize
     counts = np.zeros((image.shape[2], levels), np.int64)
     _count(np.ascontiguousarray(image).reshape(-1, image.shape[2]), counts)

@@ -20,7 +20,7 @@ def chop(image: Image, scale: int) -> Image:
 
 
 def widen(image: Image) -> Image:
-    """Gives the same picture in 16 bits, so that 255 becomes 65535. A 16-bit image is returned as it is.
+    """Returns the same picture in 16 bits, so that 255 becomes 65535. A 16-bit image is returned as it is.
 
     >>> widen(np.array([[[0, 1, 255]]], np.uint8)).tolist()
     [[[0, 257, 65535]]]

@@ -7,26 +7,26 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cropfeed.results import FindingKind
+from cropfeed.transforms.compare.alignment import SceneMatch, TileMatch, match_scenes, measure_shift
 from cropfeed.transforms.compare.flatness import is_blank, rows_between_bars
-from cropfeed.transforms.compare.scenes import SceneMatch, match_scenes
-from cropfeed.transforms.compare.shift import Measurement, measure_shift
 from cropfeed.transforms.compare.thumbnails import edges
 from cropfeed.transforms.image import Image
 
-# How much of the input is looked at to accept a pair, and to judge a doubtful one.
-_GLANCE_PIXELS = 7_000
-_STUDY_PIXELS = 200_000
+# How many input pixels the quick check reads, and how many the thorough check of a doubtful pair does.
+_QUICK_PIXELS = 7_000
+_THOROUGH_PIXELS = 200_000
 
-# In input pixels: how far resizing spreads the edge of a bar.
+# Resizing spreads the edge of a bar by this many input pixels.
 _BAR_FRINGE = 2
 
-# In target pixels: between no shift and the least that is a fault.
+# A shift of more than this many target pixels is a fault.
 TOLERANCE = 0.7
 
-# In target pixels: how far tiles search on a hint from thumbnails that did not match for certain.
+# If the thumbnails match only weakly, their shift is followed up to this many target pixels.
 _NEAR = 10
 
-# In standard deviations: of a shift, and of a match of tiles with and without a match of thumbnails behind it.
+# These are in standard deviations: for a shift, and for a match of tiles with and without matching thumbnails.
 _SURE_SHIFT = 3.3
 _LIKELY_TILES = 4.0
 _SURE_TILES = 12.0
@@ -36,8 +36,7 @@ _SURE_SUPPORT = 8
 
 
 class Problem(NamedTuple):
-    kind: str
-    """One of "blank", "misaligned" and "mismatched"."""
+    kind: FindingKind
     detail: str
     shift: tuple[float, float] | None = None
     """How far the input's content lies below and right of the target's, in target pixels."""
@@ -84,7 +83,7 @@ class Comparison(NamedTuple):
 
 
 def in_words(shift: tuple[float, float]) -> str:
-    """Says where a shift leads.
+    """Describes a shift for a message.
 
     >>> in_words((0.01, -2))
     '2.0 pixels left of'
@@ -95,9 +94,9 @@ def in_words(shift: tuple[float, float]) -> str:
 
 
 def check_example(input: Image | None, target: Image, scale: int) -> list[Problem]:
-    """Gives the problems of an example whose target is `scale` times its input; none where it cannot tell.
+    """Returns the problems of an example whose target is `scale` times its input. It reports only those it is sure of.
 
-    Pure, and safe to call from several threads.
+    Threads may call this at once.
 
     >>> scene = np.random.default_rng(0).integers(0, 256, (96, 96, 3), np.uint8)
     >>> check_example(scene[:-3], scene[3:], 1)[0].detail
@@ -112,19 +111,19 @@ def check_example(input: Image | None, target: Image, scale: int) -> list[Proble
 def compare(input: Image, target: Image, scale: int) -> Comparison:
     """Compares the brightness of an input with that of a target that is `scale` times as large."""
     input, target = _inside_bars(input, target, scale)
-    glance = measure_shift(input, target, scale, np.zeros(2, np.int64), _GLANCE_PIXELS)
-    if glance and glance.significance > _SURE_TILES and _is_surely_small(glance):
-        return _at(Verdict.MATCHED, glance.shift)
-    return _study(input, target, scale)
+    quick = measure_shift(input, target, scale, np.zeros(2, np.int64), _QUICK_PIXELS)
+    if quick and quick.significance > _SURE_TILES and _is_surely_small(quick):
+        return _comparison(Verdict.MATCHED, quick.shift)
+    return _compare_thoroughly(input, target, scale)
 
 
 def compare_edges(input: Image, target: Image, scale: int) -> Comparison:
     """Compares where the two have edges, which is all that a mask, a depth map or a negative shares with a picture."""
     found = compare(edges(input, *input.shape[:2]), edges(target, *input.shape[:2]), 1)
-    return _at(found.verdict, np.multiply(found.shift, scale))
+    return _comparison(found.verdict, np.multiply(found.shift, scale))
 
 
-def _at(verdict: Verdict, shift: NDArray[np.float64]) -> Comparison:
+def _comparison(verdict: Verdict, shift: NDArray[np.float64]) -> Comparison:
     return Comparison(verdict, (float(shift[0]), float(shift[1])))
 
 
@@ -132,7 +131,7 @@ def _inside_bars(input: Image, target: Image, scale: int) -> tuple[Image, Image]
     """The edge of a letterbox or of padding would match in place, whatever lies inside it."""
     for _ in ("rows", "columns"):
         start, stop = rows_between_bars(target)
-        # Alike on both sides, so that a flipped input stays the flip of its target.
+        # Both sides are trimmed equally, so that a flipped input stays the flip of its target.
         bar = max(start, len(target) - stop) // scale + _BAR_FRINGE
         if _BAR_FRINGE < bar < len(input) // 3:
             input, target = input[bar:-bar], target[bar * scale : -bar * scale]
@@ -140,29 +139,29 @@ def _inside_bars(input: Image, target: Image, scale: int) -> tuple[Image, Image]
     return input, target
 
 
-def _study(input: Image, target: Image, scale: int) -> Comparison:
+def _compare_thoroughly(input: Image, target: Image, scale: int) -> Comparison:
     scene = match_scenes(input, target)
     is_near = scene is not None and np.abs(scene.shift).max() <= _NEAR + scene.pixel
     # A picture may hide in the grain of a very dark input, which only its target can reveal.
     if not (scene and (scene.is_found_in_place or (scene.is_found and is_near))) and is_blank(input):
         return Comparison(Verdict.BLANK_INPUT)
-    if scene is None or scene.is_bare:
+    if scene is None or scene.is_featureless:
         return Comparison(Verdict.UNKNOWN)
     if scene.is_turned:
         return Comparison(Verdict.TURNED)
-    tiles = _home_in(input, target, scale, scene.shift if scene.is_found or is_near else np.zeros(2))
+    tiles = _refine_shift(input, target, scale, scene.shift if scene.is_found or is_near else np.zeros(2))
     if tiles and _is_credible(tiles, scene):
         if _is_surely_large(tiles) and _is_overruled(tiles, scene):
             return Comparison(Verdict.MATCHED)
-        return _at(Verdict.SHIFTED if _is_surely_large(tiles) else Verdict.MATCHED, tiles.shift)
-    if scene.is_found and scene.likeness_in_place < 0.6 * scene.likeness:
-        return _at(Verdict.SHIFTED, scene.shift)
+        return _comparison(Verdict.SHIFTED if _is_surely_large(tiles) else Verdict.MATCHED, tiles.shift)
+    if scene.is_found and scene.correlation_in_place < 0.6 * scene.correlation:
+        return _comparison(Verdict.SHIFTED, scene.shift)
     if scene.is_found or scene.is_found_in_place:
         return Comparison(Verdict.MATCHED)
-    return Comparison(Verdict.DIFFERENT if scene.is_telling else Verdict.UNKNOWN)
+    return Comparison(Verdict.DIFFERENT if scene.is_conclusive else Verdict.UNKNOWN)
 
 
-def _is_credible(tiles: Measurement, scene: SceneMatch) -> bool:
+def _is_credible(tiles: TileMatch, scene: SceneMatch) -> bool:
     agrees = bool(np.abs(tiles.shift - scene.shift).max() < scene.pixel)
     if tiles.significance > _SURE_TILES and (scene.is_found or agrees or tiles.support > _SURE_SUPPORT):
         return True
@@ -171,27 +170,27 @@ def _is_credible(tiles: Measurement, scene: SceneMatch) -> bool:
     return tiles.significance > 2 * _LIKELY_TILES and _is_surely_small(tiles)
 
 
-def _is_overruled(tiles: Measurement, scene: SceneMatch) -> bool:
+def _is_overruled(tiles: TileMatch, scene: SceneMatch) -> bool:
     """Tiles may lock on to one end of a long smear, where thumbnails see that its middle is in place."""
     return scene.is_found and math.dist(tiles.shift, scene.shift) > max(0.3 * scene.pixel, 2 * math.hypot(*scene.shift))
 
 
-def _home_in(input: Image, target: Image, scale: int, shift: NDArray[np.float64]) -> Measurement | None:
+def _refine_shift(input: Image, target: Image, scale: int, shift: NDArray[np.float64]) -> TileMatch | None:
     """Cuts the tiles anew at the measured shift, since a measurement is exact only near its guess."""
     for _ in range(3):
         guess = np.rint(shift).astype(np.int64)
-        found = measure_shift(input, target, scale, guess, _STUDY_PIXELS)
+        found = measure_shift(input, target, scale, guess, _THOROUGH_PIXELS)
         if found is None or found.significance < _LIKELY_TILES or np.abs(found.shift - guess).max() < 0.6:
             break
         shift = found.shift
     return found
 
 
-def _is_surely_small(found: Measurement) -> bool:
+def _is_surely_small(found: TileMatch) -> bool:
     return math.hypot(*found.shift) + 2 * math.sqrt(found.covariance.trace()) < TOLERANCE
 
 
-def _is_surely_large(found: Measurement) -> bool:
+def _is_surely_large(found: TileMatch) -> bool:
     """Goes by direction, so that stripes can show a shift across them though none along them."""
     shift, covariance = found.shift, found.covariance + 1e-4 * np.eye(2)
     return math.hypot(*shift) > TOLERANCE and bool(shift @ np.linalg.solve(covariance, shift) > _SURE_SHIFT**2)

@@ -7,8 +7,7 @@ from cropfeed.transforms.compiling import kernel
 
 _U = np.uint64
 _ROUNDS = 8
-_FEWEST_HALF_BITS = 3
-"""A Feistel network on fewer bits is far from uniform."""
+_FEWEST_HALF_BITS = 3  # a Feistel network on fewer bits is far from uniform
 
 
 @kernel()
@@ -26,7 +25,7 @@ def _mix_into(keys: np.ndarray, numbers: np.ndarray) -> None:
 
 
 def derive(key: ArrayLike, *path: ArrayLike) -> np.ndarray:
-    """63 random bits for each key and path of numbers below it. The arguments broadcast."""
+    """Returns 63 random bits for each key and sequence of numbers. The arguments broadcast."""
     shape = np.broadcast(key, *path).shape
     keys = np.full(shape, key, np.int64)
     for numbers in path:
@@ -35,13 +34,13 @@ def derive(key: ArrayLike, *path: ArrayLike) -> np.ndarray:
 
 
 def uniform(key: ArrayLike, *path: ArrayLike) -> np.ndarray:
-    """Like `derive`, in [0, 1)."""
+    """Like `derive`, but it returns floats in [0, 1)."""
     return (derive(key, *path) >> 10) / 2**53
 
 
 @kernel("(int64[::1], int64, int64[::1])", nogil=False)
 def permuted(numbers: np.ndarray, count: int, keys: np.ndarray) -> np.ndarray:
-    """Where each number goes in its key's permutation of range(count).
+    """Returns where each number goes in its key's permutation of range(count).
 
     It is a Feistel network on the next power of four, repeated until the number lands inside the range.
     """

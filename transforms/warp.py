@@ -1,8 +1,10 @@
 """Moves a frame's content to where it lies in another frame, by DIS optical flow."""
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from cropfeed.transforms.compare.thumbnails import luma
 from cropfeed.transforms.image import Image
 
 # DIS crashes on images with a side too short for its pyramid of patches.
@@ -14,7 +16,7 @@ _OVERLAP = 1024
 
 
 def warp_onto(neighbour: Image, middle: Image) -> Image:
-    """Gives `neighbour`, resampled so that it lines up with `middle`, which has the same height and width.
+    """Returns `neighbour`, resampled so that it lines up with `middle`, which has the same height and width.
 
     Where `middle` shows what lies outside `neighbour`, the border is repeated. Threads may call this at once.
 
@@ -22,8 +24,6 @@ def warp_onto(neighbour: Image, middle: Image) -> Image:
     >>> warp_onto(grey, grey).tolist() == grey.tolist()
     True
     """
-    import cv2
-
     height, width = neighbour.shape[:2]
     if middle.shape[:2] != (height, width):
         raise ValueError(f"Cannot warp a frame of shape {neighbour.shape} onto one of shape {middle.shape}.")
@@ -45,17 +45,13 @@ def _warp_in_halves(neighbour: Image, middle: Image, axis: int) -> Image:
 
 
 def _padded_grey(image: Image) -> NDArray[np.uint8]:
-    import cv2
-
-    grey: Image = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if image.shape[2] == 3 else image[..., 0]
+    grey = luma(image)
     if grey.dtype == np.uint16:
         grey = (grey >> 8).astype(np.uint8)
     return np.ascontiguousarray(np.pad(grey, [(0, max(0, _LEAST_SIDE - side)) for side in grey.shape], mode="edge"))
 
 
 def _flow(start: NDArray[np.uint8], end: NDArray[np.uint8]) -> NDArray[np.float32]:
-    import cv2
-
-    # A new one each time: it keeps buffers, and changes its own settings to suit an image.
+    # Each call needs a new one, because it keeps buffers, and changes its own settings to suit an image.
     finder = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
     return finder.calc(start, end, None)  # type: ignore[call-overload]

@@ -67,7 +67,7 @@ def _time(folder: Path, recipe: tuple[str, ...], scratch: Path, settings: Settin
 
 
 def _find_copies(folder: Path, scratch: Path) -> None:
-    """The photographs must be distinct: any likeness among them counts as a false flag."""
+    """The photographs must be distinct: any match among them counts as a false positive."""
     rng, source = np.random.default_rng(0), scratch / "source"
     source.mkdir()
     count = 0

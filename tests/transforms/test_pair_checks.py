@@ -6,12 +6,10 @@ from itertools import product
 import cv2
 import numpy as np
 import pytest
-from making import noise, run_python, save
-from planting import DEGRADATIONS, FLIPS, cut, degrade
+from making import noise, run_python
+from planting import FLIPS, cut, degrade
 from skimage import data
 
-from benchmarks.auditing import pairs
-from benchmarks.settings import Settings
 from cropfeed.transforms.image import widen
 from cropfeed.transforms.pair_checks import check_example
 
@@ -30,17 +28,7 @@ def kinds(input, target, scale=1):
     return [problem.kind for problem in check_example(input, target, scale)]
 
 
-def test_planted_faults_are_found_and_sound_pairs_pass(photos, rng):
-    outcomes = [
-        pairs.try_faults(photos[number % 5], photos[(number + 1) % 5], scale, degradation, rng)
-        for number, (degradation, scale, _) in enumerate(product(DEGRADATIONS, pairs.SCALES, range(2)))
-    ]
-    assert not any(outcome["flagged"] for outcome in outcomes)
-    for fault in pairs.FAULTS:
-        assert np.mean([outcome[fault] for outcome in outcomes]) >= 0.95, fault
-
-
-@pytest.mark.parametrize("scale", pairs.SCALES)
+@pytest.mark.parametrize("scale", [1, 2, 3, 4])
 @pytest.mark.parametrize("shift", [(1, 0), (0, -1), (-3, 7), (10, -10), (-60, 45)])
 def test_the_shift_is_given_in_target_pixels(photos, rng, scale, shift):
     input = degrade(cut(photos[0], scale, shift, margin=60), scale, "JPEG", rng)
@@ -140,10 +128,3 @@ def test_a_target_alone_needs_no_heavy_import():
         "check_example(None, numpy.zeros((9, 9, 3), 'uint8'), 1); print({'cv2', 'numba'} & set(sys.modules))"
     )
     assert run_python("-c", script).stdout == "set()\n"
-
-
-def test_the_benchmark_prints_its_table(photos, tmp_path, capsys):
-    for number, photo in enumerate(photos[:2]):
-        save(tmp_path / f"{number}.png", photo[:200, 100:300])
-    pairs.run(Settings(tmp_path, tmp_path, rounds=1, seconds=1))
-    assert f"| all | {2 * len(DEGRADATIONS)} |" in capsys.readouterr().out

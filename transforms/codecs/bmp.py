@@ -1,6 +1,8 @@
-"""Reads BMP: plain, indexed, run-length coded and with bit masks."""
+"""Reads BMP: plain, indexed, run-length coded and with bit masks.
 
-import io
+Pillow gives other pixels for 16 bits, for short grey palettes and for empty rows of runs, and cannot read most masks.
+"""
+
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +19,7 @@ _DEPTHS = {_PLAIN: (1, 2, 4, 8, 16, 24, 32), _RLE8: (8,), _RLE4: (4,), _MASKS: (
 _END_OF_ROW, _END_OF_IMAGE, _MOVE = 0, 1, 2
 
 
-class _Format(NamedTuple):
+class _BmpHeader(NamedTuple):
     pixels_at: int
     header_size: int
     width: int
@@ -27,13 +29,13 @@ class _Format(NamedTuple):
 
 
 def read_layout(source: FileBytes) -> Layout:
-    bmp = _read_format(source)
+    bmp = _read_header(source)
     return Layout(abs(bmp.height), bmp.width, 1)
 
 
 def read_samples(data: bytes) -> Image:
-    source = FileBytes(io.BytesIO(data))
-    bmp = _read_format(source)
+    source = FileBytes(data)
+    bmp = _read_header(source)
     height = abs(bmp.height)
     if bmp.compression in (_RLE4, _RLE8):
         samples = colour.look_up(_expand_runs(data, bmp), _read_palette(source, bmp))
@@ -53,7 +55,7 @@ def read_samples(data: bytes) -> Image:
 
 def require_known_bands(data: bytes) -> None:
     """The fourth byte of a plain 32-bit pixel should be padding, but some writers keep a band in it."""
-    bmp = _read_format(FileBytes(io.BytesIO(data)))
+    bmp = _read_header(FileBytes(data))
     if (bmp.bits, bmp.compression) == (32, _PLAIN):
         fourth = np.frombuffer(data, np.uint8, 4 * bmp.width * abs(bmp.height), bmp.pixels_at)[3::4]
         if fourth.min() != fourth.max():
@@ -61,18 +63,18 @@ def require_known_bands(data: bytes) -> None:
 
 
 def read_profile(data: bytes) -> Profile | None:
-    source = FileBytes(io.BytesIO(data))
-    if _read_format(source).header_size != 124:
+    source = FileBytes(data)
+    if _read_header(source).header_size != 124:
         return None
     kind, start, length = source.unpack("<56x4s52xII", _FILE_HEADER)
     return embedded_profile(source.up_to(_FILE_HEADER + start, length), 3) if kind == b"DEBM" else None
 
 
-def _read_format(source: FileBytes) -> _Format:
+def _read_header(source: FileBytes) -> _BmpHeader:
     (header_size,) = source.unpack("<I", _FILE_HEADER)
     if header_size not in (_OS2_HEADER, _WINDOWS_HEADER, 52, _HEADER_WITH_ALPHA, 64, 108, 124):
         raise damaged("its header names no kind of BMP")
-    bmp = _Format(*source.unpack("<10xIIHHxxH" if header_size == _OS2_HEADER else "<10xIIiixxHI", 0))
+    bmp = _BmpHeader(*source.unpack("<10xIIHHxxH" if header_size == _OS2_HEADER else "<10xIIiixxHI", 0))
     if bmp.bits not in _DEPTHS.get(bmp.compression, ()):
         raise unreadable(f"a BMP of {bmp.bits} bits with compression {bmp.compression}")
     if bmp.pixels_at < _FILE_HEADER + header_size:
@@ -80,14 +82,14 @@ def _read_format(source: FileBytes) -> _Format:
     return bmp
 
 
-def _read_palette(source: FileBytes, bmp: _Format) -> Image:
+def _read_palette(source: FileBytes, bmp: _BmpHeader) -> Image:
     start = _FILE_HEADER + bmp.header_size
     entry_size = 3 if bmp.header_size == _OS2_HEADER else 4
     count = min(2**bmp.bits, (bmp.pixels_at - start) // entry_size)
     return np.frombuffer(source.exactly(start, count * entry_size), np.uint8).reshape(count, entry_size)[:, 2::-1]
 
 
-def _read_masks(source: FileBytes, bmp: _Format) -> list[int]:
+def _read_masks(source: FileBytes, bmp: _BmpHeader) -> list[int]:
     if bmp.compression == _PLAIN:
         return [0x7C00, 0x03E0, 0x001F] if bmp.bits == 16 else [0xFF0000, 0x00FF00, 0x0000FF]
     has_alpha = bmp.header_size >= _HEADER_WITH_ALPHA or bmp.compression == _ALPHA_MASKS
@@ -106,8 +108,8 @@ def _split_by_masks(words: NDArray[Any], masks: list[int]) -> Image:
     return np.dstack(channels if channels[-1].any() else channels[:3])
 
 
-def _expand_runs(data: bytes, bmp: _Format) -> NDArray[np.uint8]:
-    """Gives the colour indices. Pixels that the runs skip have the first colour."""
+def _expand_runs(data: bytes, bmp: _BmpHeader) -> NDArray[np.uint8]:
+    """Returns the colour indices. Pixels that the runs skip have the first colour."""
     height, position, x, y = abs(bmp.height), bmp.pixels_at, 0, 0
     indices = bytearray(height * bmp.width)
     in_byte = [bytes([byte] if bmp.bits == 8 else divmod(byte, 16)) for byte in range(256)]

@@ -1,4 +1,4 @@
-"""Turns the samples that files hold (packed, indexed, inked, transparent, float) into grey or RGB pixels."""
+"""Turns the samples that files hold (packed, indexed, CMYK, transparent, float) into grey or RGB pixels."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,17 +7,18 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from cropfeed.errors import BadExample
+from cropfeed.messages import option
 from cropfeed.transforms.codecs.header import damaged
 from cropfeed.transforms.image import Image
 
-_BAND_PIXELS = 1 << 18
+_STRIP_PIXELS = 1 << 18
 
 # Floats may stray from their range by this share of it, half a step of 8 bits, as arithmetic makes them do.
 _FLOAT_SLACK = 0.5 / 255
 
 
 def unpack_bits(rows: NDArray[np.uint8], bits: int, count: int) -> NDArray[np.uint8]:
-    """Gives the first `count` samples of each row, where a byte holds samples of 1, 2, 4 or 8 bits, highest first."""
+    """Returns the first `count` samples of each row, where a byte holds samples of 1, 2, 4 or 8 bits, highest first."""
     if bits == 8:
         return rows[:, :count]
     shifts = np.arange(8 - bits, -1, -bits, dtype=np.uint8)
@@ -25,10 +26,10 @@ def unpack_bits(rows: NDArray[np.uint8], bits: int, count: int) -> NDArray[np.ui
 
 
 def look_up(indices: NDArray[Any], palette: Image) -> Image:
-    """Gives the colours of HW `indices` in a palette of shape (colours, channels)."""
+    """Returns the colours of HW `indices` in a palette of shape (colours, channels)."""
     if indices.max() >= len(palette):
         raise damaged("a pixel's colour is not in the palette")
-    return _in_bands(lambda band: palette.take(band, axis=0), indices, palette.shape[1], palette.dtype)
+    return _in_strips(lambda strip: palette.take(strip, axis=0), indices, palette.shape[1], palette.dtype)
 
 
 def stretch(samples: NDArray[Any], top: int) -> Image:
@@ -39,44 +40,46 @@ def stretch(samples: NDArray[Any], top: int) -> Image:
     if top == full:
         return samples.astype(dtype, copy=False)
     levels = _divide(np.arange(top + 1) * full, top).astype(dtype)
-    return _in_bands(levels.take, samples, samples.shape[2], dtype)
+    return _in_strips(levels.take, samples, samples.shape[2], dtype)
 
 
 def from_inverted_cmyk(inks: Image) -> Image:
-    """Gives RGB, without a profile, for CMYK in which the highest value means no ink."""
+    """Returns RGB, without a profile, for CMYK in which the highest value means no ink."""
     full = np.iinfo(inks.dtype).max
-    return _in_bands(lambda band: _divide(band[..., :3].astype(np.uint32) * band[..., 3:], full), inks, 3, inks.dtype)
+    return _in_strips(
+        lambda strip: _divide(strip[..., :3].astype(np.uint32) * strip[..., 3:], full), inks, 3, inks.dtype
+    )
 
 
 def unpremultiply(image: Image) -> Image:
     """Divides the colours by the last channel, alpha, for a file that stores their product."""
     full = np.iinfo(image.dtype).max
 
-    def convert(band: Image) -> Image:
-        colours, alpha = band[..., :-1].astype(np.uint32), band[..., -1:]
+    def convert(strip: Image) -> Image:
+        colours, alpha = strip[..., :-1].astype(np.uint32), strip[..., -1:]
         return np.dstack([np.minimum(_divide(colours * full, np.maximum(alpha, 1)), full), alpha])
 
-    return _in_bands(convert, image, image.shape[2], image.dtype)
+    return _in_strips(convert, image, image.shape[2], image.dtype)
 
 
 def on_white(image: Image) -> Image:
     """Composites the other channels on white by the last one, alpha."""
     full = np.iinfo(image.dtype).max
 
-    def convert(band: Image) -> Image:
-        return full - _divide((full - band[..., :-1]).astype(np.uint32) * band[..., -1:], full)
+    def convert(strip: Image) -> Image:
+        return full - _divide((full - strip[..., :-1]).astype(np.uint32) * strip[..., -1:], full)
 
-    return _in_bands(convert, image, image.shape[2] - 1, image.dtype)
+    return _in_strips(convert, image, image.shape[2] - 1, image.dtype)
 
 
 def to_grey(rgb: Image) -> Image:
-    """Gives the luma of ITU-R BT.601 on the whole range, in the fixed point of Pillow's `convert("L")`."""
+    """Returns the luma of ITU-R BT.601 on the whole range, in the fixed point of Pillow's `convert("L")`."""
 
-    def convert(band: Image) -> Image:
-        red, green, blue = (band[..., channel : channel + 1].astype(np.uint32) for channel in range(3))
+    def convert(strip: Image) -> Image:
+        red, green, blue = (strip[..., channel : channel + 1].astype(np.uint32) for channel in range(3))
         return (19595 * red + 38470 * green + 7471 * blue + 32768) >> 16
 
-    return _in_bands(convert, rgb, 1, rgb.dtype)
+    return _in_strips(convert, rgb, 1, rgb.dtype)
 
 
 def from_floats(floats: NDArray[Any], float_range: tuple[float, float] | None) -> Image:
@@ -85,12 +88,12 @@ def from_floats(floats: NDArray[Any], float_range: tuple[float, float] | None) -
     if not (np.isfinite(least) and np.isfinite(most)):
         raise BadExample("holds NaN or infinite values; replace them or leave it out")
     if float_range is None:
-        raise BadExample(f"holds floats, from {least:g} to {most:g}; pass --float-range LOW HIGH")
+        raise BadExample(f"holds floats, from {least:g} to {most:g}; give black and white in {option('float_range')}")
     low, high = float_range
     slack = (high - low) * _FLOAT_SLACK
     if least < low - slack or most > high + slack:
         raise BadExample(
-            f"holds values from {least:g} to {most:g}, outside --float-range {low:g} {high:g}; "
+            f"holds values from {least:g} to {most:g}, outside {option('float_range', float_range)}; "
             "widen the range or clip the values"
         )
     return quantise(floats, low, high, np.uint16)
@@ -100,21 +103,21 @@ def quantise(values: NDArray[Any], low: float, high: float, dtype: type[np.unsig
     """Maps HWC values on `low`..`high` to the whole range of `dtype`, clipped and rounded half up."""
     gain = np.iinfo(dtype).max / (high - low)
 
-    def convert(band: Image) -> Image:
-        return (band.astype(np.float64).clip(low, high) - low) * gain + 0.5
+    def convert(strip: Image) -> Image:
+        return (strip.astype(np.float64).clip(low, high) - low) * gain + 0.5
 
-    return _in_bands(convert, values, values.shape[2], dtype)
+    return _in_strips(convert, values, values.shape[2], dtype)
 
 
 def _divide(numerator: NDArray[Any], denominator: Any) -> NDArray[Any]:
     return (numerator + denominator // 2) // denominator
 
 
-def _in_bands(convert: Callable[[Image], Image], samples: NDArray[Any], channels: int, dtype: DTypeLike) -> Image:
+def _in_strips(convert: Callable[[Image], Image], samples: NDArray[Any], channels: int, dtype: DTypeLike) -> Image:
     """Converts a few rows at a time, so that wide intermediate values never take many times the image's memory."""
     height, width = samples.shape[:2]
     result = np.empty((height, width, channels), dtype)
-    rows = max(1, _BAND_PIXELS // width)
+    rows = max(1, _STRIP_PIXELS // width)
     for top in range(0, height, rows):
         result[top : top + rows] = convert(samples[top : top + rows])
     return result

@@ -1,39 +1,35 @@
 """Turns the bytes of an image file into upright grey or RGB pixels, or says why it cannot.
 
-Each `format_*` module has `read_layout(source)`, which reads the header, and `read_samples(data)`, which gives HWC
-grey or RGB, perhaps with alpha, as stored. Where its format calls for them, it also has `count_frames(data)`,
-`read_profile(data)` and `require_known_bands(data)`. A module is imported when the first file needs it.
-
-A reader raises `BadExample` for what is wrong with the bytes. Any other error is a fault of the machine or of
-cropfeed, and is raised as it is.
+Each format has a module with the functions that `_FormatReader` lists. They raise `BadExample` for what is wrong with
+the bytes. Any other error is a fault of the machine or of cropfeed, and is raised as it is.
 """
 
 import importlib
-import io
-import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from types import ModuleType
-from typing import BinaryIO, NamedTuple, TypeVar
+from typing import BinaryIO, Literal, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
-from cropfeed.errors import BadExample, Error
+from cropfeed import checks
+from cropfeed.errors import BadExample
+from cropfeed.messages import option
 from cropfeed.transforms.codecs import colour
 from cropfeed.transforms.codecs.header import FileBytes, Layout, check_size, damaged, require_memory, unreadable
 from cropfeed.transforms.codecs.profiles import Profile, convert_to_srgb, is_srgb
 from cropfeed.transforms.image import Image
 
 T = TypeVar("T")
+Alpha = Literal["white", "drop"]
 
 _READ_SUFFIXES = "png apng jpg jpeg jpe jfif jif mpo bmp dib tif tiff webp gif pbm pgm ppm pnm pam npy npz"
 _RAW_SUFFIXES = "3fr arw cr2 cr3 crw dcr dng erf iiq kdc mef mos mrw nef nrw orf pef raf raw rw2 rwl sr2 srf srw x3f"
 _OTHER_SUFFIXES = "avif dcm dds dpx exr hdr heic heif hif j2k jls jp2 jpf jpx jxl jxr pcx pfm psb psd qoi sgi tga xcf"
 
 IMAGE_SUFFIXES = frozenset(f"{_READ_SUFFIXES} {_RAW_SUFFIXES} {_OTHER_SUFFIXES}".split())
-"""What marks a file as an image, in lower case. Those that cannot be read are here to be named, not passed over."""
+"""The suffixes of images, in lower case. Unreadable formats are included, so that a build reports such files."""
 
 _SIGNATURE_SIZE = 132
 _SIGNATURES = re.compile(
@@ -54,7 +50,7 @@ _UNREADABLE_SIGNATURES = {
     rb"qoif": "a QOI file",
     rb".{128}DICM": "a DICOM file",
 }
-_STAND_INS = {
+_PLACEHOLDERS = {
     rb"version https://git-lfs": "is a Git LFS pointer, not the image; run git lfs pull",
     rb"(?i)\s*<(!doctype html|html)": "is a web page, not an image; download it again",
 }
@@ -73,36 +69,24 @@ class Decoding:
         alpha: "white" composites on white; "drop" keeps the colours that are stored under transparent pixels.
         float_range: The values of black and white in a file of floats, which is given in 16 bits.
         to_srgb: Convert the colours of a file that has a colour profile to sRGB.
-        colour_matrix, colour_range: For video files, in place of their tags.
+        colour_matrix, colour_range: These override the tags of video files.
     """
 
     grey: bool = False
-    alpha: str = "white"
+    alpha: Alpha = "white"
     float_range: tuple[float, float] | None = None
     to_srgb: bool = False
-    colour_matrix: str | None = None
-    colour_range: str | None = None
+    colour_matrix: Literal["bt601", "bt709", "bt2020"] | None = None
+    colour_range: Literal["limited", "full"] | None = None
 
     def __post_init__(self) -> None:
-        if self.alpha not in ("white", "drop"):
-            raise Error(f"--alpha is {self.alpha!r}; use white or drop.")
+        checks.one_of(option("alpha"), self.alpha, get_args(Alpha))
         if self.float_range is not None:
-            object.__setattr__(self, "float_range", checked_range("--float-range", self.float_range))
+            object.__setattr__(self, "float_range", checks.interval(option("float_range"), self.float_range))
 
     @property
     def channels(self) -> int:
         return 1 if self.grey else 3
-
-
-def checked_range(option: str, bounds: tuple[float, float]) -> tuple[float, float]:
-    """Gives `bounds` as a rising pair of finite floats, or raises an `Error` that names `option`."""
-    try:
-        low, high = map(float, bounds)
-    except (TypeError, ValueError):
-        low = high = math.nan
-    if not 0 < high - low < math.inf:
-        raise Error(f"{option} is {bounds!r}; give two finite numbers, the lower first, such as 0 and 1.")
-    return low, high
 
 
 class Header(NamedTuple):
@@ -122,13 +106,23 @@ class Decoded(NamedTuple):
     frames: int = 1
     """How many frames or pages the file holds. The image is the first."""
     was_composited: bool = False
-    """Compositing its alpha on white changed some pixel."""
+    """Whether compositing its alpha on white changed any pixel."""
     read_profile: Callable[[], Profile | None] = lambda: None
-    """Gives the colour profile of the image, if it has one. It is read on demand, since only pairs need it."""
+    """Returns the colour profile of the image, if it has one. It is read on demand, since only pairs need it."""
+
+
+class _FormatReader(NamedTuple):
+    """The functions of one format's module, with defaults for those that a format does not need."""
+
+    read_layout: Callable[[FileBytes], Layout]
+    read_samples: Callable[..., Image]  # HWC grey or RGB, perhaps with alpha, not yet upright
+    count_frames: Callable[[bytes], int] = lambda data: 1
+    read_profile: Callable[[bytes], Profile | None] = lambda data: None
+    require_known_bands: Callable[[bytes], None] = lambda data: None
 
 
 def probe(file: BinaryIO) -> Header:
-    """Says what `decode` will give, from the header of a seekable file. The file is left at any position.
+    """Reads the size and depth of the image from the header of a seekable file, which is left at any position.
 
     Raises:
         BadExample: As `decode` does, for what a header shows. An error of the file itself is raised as it is.
@@ -138,12 +132,12 @@ def probe(file: BinaryIO) -> Header:
 
 
 def decode(data: bytes, decoding: Decoding = Decoding()) -> Image:
-    """Gives a file's pixels: upright, writable and C-contiguous, uint8 or uint16, with 3 channels or 1 if grey.
+    """Returns a file's pixels: upright, writable and C-contiguous, uint8 or uint16, with 3 channels or 1 if grey.
 
     The format is known by content. Threads may call this at once, and the heavy work runs without the GIL.
 
     Raises:
-        BadExample: The bytes are no whole image that cropfeed reads. The message is to follow the file's name.
+        BadExample: The bytes are not a complete image in a known format. The message follows the file's name.
 
     >>> decode(b"P2 2 1 255 0 200 ").tolist()
     [[[0, 0, 0], [200, 200, 200]]]
@@ -153,37 +147,35 @@ def decode(data: bytes, decoding: Decoding = Decoding()) -> Image:
 
 def decode_file(data: bytes, decoding: Decoding) -> Decoded:
     """Like `decode`, but it also gives what a build must know about the file."""
-    reader, layout = _identify(FileBytes(io.BytesIO(data)))
-    read_profile = partial(reader.read_profile, data) if hasattr(reader, "read_profile") else lambda: None
+    reader, layout = _identify(FileBytes(data))
+    read, read_profile = partial(reader.read_samples, data), partial(reader.read_profile, data)
     profile = read_profile() if decoding.to_srgb else None
     if profile is None or is_srgb(profile):
-        image, is_converted = _read_samples(partial(reader.read_samples, data), layout, decoding), False
+        image, is_converted = _read_samples(read, layout, decoding), False
     elif profile.channels == 4:
         # The profile describes the inks, which the reader would otherwise turn into RGB by a formula.
-        read = partial(reader.read_samples, data, from_cmyk=lambda inks: convert_to_srgb(~inks, profile))
+        read = partial(read, from_cmyk=lambda inks: convert_to_srgb(~inks, profile))
         image, is_converted = _read_samples(read, layout, decoding), True
     else:
-        image = _read_samples(partial(reader.read_samples, data), layout, decoding)
-        image, is_converted = convert_to_srgb(image, profile), True
-    if hasattr(reader, "require_known_bands"):
-        reader.require_known_bands(data)
+        image, is_converted = convert_to_srgb(_read_samples(read, layout, decoding), profile), True
+    reader.require_known_bands(data)
     image, was_composited = _without_alpha(image, decoding)
     return Decoded(
         as_stored(image, decoding, layout.orientation),
         file=b"" if is_converted or layout.pages > 1 else data,  # `decode_stored` would give other pixels
-        frames=reader.count_frames(data) if hasattr(reader, "count_frames") else 1,
+        frames=reader.count_frames(data),
         was_composited=was_composited,
         read_profile=(lambda: None) if is_converted else read_profile,
     )
 
 
 def decode_stored(data: bytes, decoding: Decoding) -> Image:
-    """Gives the pixels of a file that lies in a dataset with the `source` encoding.
+    """Returns the pixels of a file that lies in a dataset with the `source` encoding.
 
     This is part of the dataset format, so its result must never change: it takes the first page of a TIFF whatever
     the pages mean, refuses no unnamed band, and ignores colour profiles.
     """
-    reader, layout = _identify(FileBytes(io.BytesIO(data)), is_stored=True)
+    reader, layout = _identify(FileBytes(data), is_stored=True)
     return as_stored(_read_samples(partial(reader.read_samples, data), layout, decoding), decoding, layout.orientation)
 
 
@@ -196,7 +188,7 @@ def as_stored(image: Image, decoding: Decoding, orientation: int = 1) -> Image:
 
 
 def _without_alpha(image: Image, decoding: Decoding) -> tuple[Image, bool]:
-    """Also says whether compositing changed a pixel."""
+    """Returns the image without its alpha channel, and whether compositing changed a pixel."""
     if image.shape[2] not in (2, 4):
         return image, False
     colours = image[..., :-1]
@@ -206,15 +198,14 @@ def _without_alpha(image: Image, decoding: Decoding) -> tuple[Image, bool]:
     return composited, not all(map(np.array_equal, composited, colours))
 
 
-def _identify(source: FileBytes, is_stored: bool = False) -> tuple[ModuleType, Layout]:
+def _identify(source: FileBytes, is_stored: bool = False) -> tuple[_FormatReader, Layout]:
     head = source.up_to(0, _SIGNATURE_SIZE)
     signature = _SIGNATURES.match(head)
     if signature is None:
         raise _explain_unknown(head)
-    name = signature.lastgroup
-    reader = _reader("tiff_page" if is_stored and name == "tiff" else name)
+    reader = _reader(signature.lastgroup, is_stored)
     try:
-        layout = _with_second_try(partial(reader.read_layout, source))
+        layout = _retry_once(partial(reader.read_layout, source))
     except Exception as error:
         raise source.failure or error from None
     if source.failure:
@@ -224,12 +215,16 @@ def _identify(source: FileBytes, is_stored: bool = False) -> tuple[ModuleType, L
 
 
 @cache
-def _reader(module: str) -> ModuleType:
-    return importlib.import_module(f"cropfeed.transforms.codecs.{module}")
+def _reader(name: str, is_stored: bool) -> _FormatReader:
+    # A format's libraries are imported only when the first file needs them.
+    module = importlib.import_module(f"cropfeed.transforms.codecs.{name}")
+    if is_stored and name == "tiff":
+        return _FormatReader(module.read_stored_layout, module.read_stored_samples)
+    return _FormatReader(**{key: value for key, value in vars(module).items() if key in _FormatReader._fields})
 
 
 def _read_samples(read: Callable[[], Image], layout: Layout, decoding: Decoding) -> Image:
-    image = _with_second_try(read, layout.height * layout.width)
+    image = _retry_once(read, layout.height * layout.width)
     if image.dtype.kind == "f":
         image = colour.from_floats(image, decoding.float_range)
     if (*image.shape[:2], image.itemsize) != layout[:3]:
@@ -237,8 +232,8 @@ def _read_samples(read: Callable[[], Image], layout: Layout, decoding: Decoding)
     return image
 
 
-def _with_second_try(read: Callable[[], T], pixels: int = 0) -> T:
-    """Believes that a file is bad only if it fails twice with memory to spare.
+def _retry_once(read: Callable[[], T], pixels: int = 0) -> T:
+    """Calls `read`, and takes the file to be bad only if that fails twice with memory to spare.
 
     One failure is not enough, because another thread may have freed the memory that the codec lacked.
     """
@@ -259,7 +254,7 @@ def _explain_unknown(head: bytes) -> BadExample:
     for signature, what in _UNREADABLE_SIGNATURES.items():
         if re.match(signature, head, re.DOTALL):
             return unreadable(what)
-    for signature, reason in _STAND_INS.items():
+    for signature, reason in _PLACEHOLDERS.items():
         if re.match(signature, head):
             return BadExample(reason)
     return BadExample(
@@ -274,7 +269,7 @@ def _turn_upright(image: Image, orientation: int) -> Image:
 
 
 def _pack(image: Image, channels: int) -> Image:
-    """Gives plain, writable memory with `channels` channels, without a copy if `image` has that already."""
+    """Returns plain, writable memory with `channels` channels, without a copy if `image` has that already."""
     if image.shape[2] == channels and image.flags.carray and image.dtype.isnative:
         return image
     packed = np.empty((*image.shape[:2], channels), image.dtype.newbyteorder("="))

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cropfeed import checks
 from cropfeed.errors import BadExample, Error
 from cropfeed.transforms.codecs.colour import quantise
-from cropfeed.transforms.codecs.decode import Decoding, checked_range, decode
+from cropfeed.transforms.codecs.decode import Alpha, Decoding, decode
 from cropfeed.transforms.image import Image
 
 _SIXTEEN_BIT_SUFFIXES = ("png", "tif", "tiff", "npy")
@@ -28,16 +29,17 @@ def read_image(
     path: str | os.PathLike[str],
     *,
     grey: bool = False,
-    alpha: str = "white",
+    alpha: Alpha = "white",
     float_range: tuple[float, float] | None = None,
     to_srgb: bool = False,
 ) -> Image:
-    """Gives the pixels that a build would store for this file: HWC, uint8 or uint16, RGB or one channel if `grey`.
+    """Returns the pixels that a build would store for this file: HWC, uint8 or uint16, RGB or one channel if `grey`.
 
-    With `to_srgb`, a file that has another colour profile is converted to sRGB.
+    `alpha` is "white" to composite on white, or "drop". `float_range` holds the values of black and white in a file of
+    floats. With `to_srgb`, a file that has another colour profile is converted to sRGB.
 
     Raises:
-        cropfeed.Error: The file cannot be read, or is no whole image.
+        cropfeed.Error: The file cannot be read, or is not a complete image.
     """
     decoding = Decoding(grey, alpha, float_range, to_srgb)
     try:
@@ -47,7 +49,7 @@ def read_image(
     try:
         return decode(data, decoding)
     except BadExample as error:
-        raise BadExample(f"{path}: {error}") from None
+        raise BadExample(f"{path}: {error.text}") from None
 
 
 def write_image(path: str | os.PathLike[str], image: ArrayLike, *, value_range: tuple[float, float] = (0, 1)) -> None:
@@ -57,17 +59,19 @@ def write_image(path: str | os.PathLike[str], image: ArrayLike, *, value_range: 
     rounded and clipped. Only JPEG loses anything.
 
     Raises:
-        cropfeed.Error: The image or the suffix is of no kind named here, or the file cannot be written.
+        cropfeed.Error: The image or the suffix is not supported, or the file cannot be written.
     """
     try:
         data = _encode(_as_pixels(image, value_range), Path(path).suffix[1:].lower())
         Path(path).write_bytes(data)
-    except (Error, OSError, ValueError) as error:
+    except Error as error:
+        raise Error(f"{path}: cannot be written: {error.text}") from error
+    except (OSError, ValueError) as error:
         raise Error(f"{path}: cannot be written: {getattr(error, 'strerror', None) or error}") from error
 
 
 def encode_png(image: Image) -> bytes:
-    """Gives a PNG file of a uint8 or uint16 HWC image with 1 or 3 channels.
+    """Returns a PNG file of a uint8 or uint16 HWC image with 1 or 3 channels.
 
     >>> decode(encode_png(np.full((1, 1, 3), 300, np.uint16))).tolist()
     [[[300, 300, 300]]]
@@ -88,7 +92,7 @@ def _as_pixels(image: ArrayLike, value_range: tuple[float, float]) -> Image:
         raise Error(f"the image is {array.dtype.name}; cast it to uint8, uint16 or floats")
     if np.isnan(array).any():
         raise Error("the image holds NaN; replace them, for example with numpy.nan_to_num")
-    return quantise(array, *checked_range("value_range", value_range), np.uint8)
+    return quantise(array, *checks.interval("value_range", value_range), np.uint8)
 
 
 def _encode(image: Image, suffix: str) -> bytes:

@@ -1,10 +1,10 @@
 """Reads the first frame of a GIF, with Pillow's LZW decoder.
 
-Pillow's own reader obeys global settings with which a program can make it pad a truncated file, so the blocks
-are read here.
+The blocks are parsed here, because Pillow's own parser obeys global settings: its limit on pixels, and the flag that
+makes it pad a truncated file.
 """
 
-import io
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ _EXTENSION, _FRAME, _TRAILER, _GRAPHIC_CONTROL = 0x21, 0x2C, 0x3B, 0xF9
 _HAS_PALETTE, _INTERLACED = 0x80, 0x40
 
 
-class _Frame(NamedTuple):
+class _GifFrame(NamedTuple):
     layout: Layout
     left: int
     top: int
@@ -33,14 +33,14 @@ class _Frame(NamedTuple):
 
 
 def read_layout(source: FileBytes) -> Layout:
-    return _read_first_frame(source).layout
+    return next(_frames(source)).layout
 
 
 def read_samples(data: bytes) -> Image:
     import PIL.Image
 
-    source = FileBytes(io.BytesIO(data))
-    frame = _read_first_frame(source)
+    source = FileBytes(data)
+    frame = next(_frames(source))
     code_size = source.exactly(frame.pixels_at, 1)[0]
     codes = data[frame.pixels_at + 1 : _skip_blocks(source, frame.pixels_at + 1)]
     if not frame.width * frame.height:
@@ -52,35 +52,35 @@ def read_samples(data: bytes) -> Image:
     if frame.transparent is not None:
         palette = np.pad(palette, ((0, max(frame.transparent + 1 - len(palette), 0)), (0, 0)))
         palette[frame.transparent, 3] = 0
-    # What the frame leaves bare is transparent, as in a browser.
+    # The part of the screen that the frame does not cover is transparent, as in a browser.
     screen = np.zeros((frame.layout.height, frame.layout.width, 4), np.uint8)
     screen[frame.top :, frame.left :][: frame.height, : frame.width] = colour.look_up(np.asarray(indices), palette)
     return screen
 
 
 def count_frames(data: bytes) -> int:
-    source = FileBytes(io.BytesIO(data))
-    count, position = 1, _read_first_frame(source).pixels_at + 1
-    with suppress(BadExample):  # a cut after the first frame loses no pixel that is used
-        while True:
-            position = _skip_blocks(source, position)
-            introducer = source.exactly(position, 1)[0]
-            if introducer == _FRAME:
-                count += 1
-                position += 11 + len(_read_palette(source, position + 10, source.exactly(position + 9, 1)[0]))
-            elif introducer == _EXTENSION:
-                position += 2
-            elif introducer:
-                break
+    count = 0
+    with suppress(BadExample):  # a file that ends after the first frame has lost no pixel that is used
+        for _ in _frames(FileBytes(data)):
+            count += 1
     return count
 
 
-def _read_first_frame(source: FileBytes) -> _Frame:
+def _frames(source: FileBytes) -> Iterator[_GifFrame]:
+    """Yields the frames, and raises `BadExample` when there is no further one."""
     screen_width, screen_height, flags = source.unpack("<6xHHB", 0)
     palette = _read_palette(source, _SCREEN_SIZE, flags)
     position, transparent = _SCREEN_SIZE + len(palette), None
-    while (introducer := source.exactly(position, 1)[0]) != _FRAME:
-        if introducer == _EXTENSION:
+    while True:
+        introducer = source.exactly(position, 1)[0]
+        if introducer == _FRAME:
+            left, top, width, height, flags = source.unpack("<xHHHHB", position)
+            local = _read_palette(source, position + 10, flags)
+            layout = Layout(max(screen_height, top + height), max(screen_width, left + width), 1)
+            pixels_at, interlaced = position + 10 + len(local), bool(flags & _INTERLACED)
+            yield _GifFrame(layout, left, top, width, height, interlaced, local or palette, transparent, pixels_at)
+            position = _skip_blocks(source, pixels_at + 1)
+        elif introducer == _EXTENSION:
             label, flags, index = source.unpack("xBxBxxB", position)
             if label == _GRAPHIC_CONTROL:
                 transparent = index if flags & 1 else None
@@ -89,12 +89,6 @@ def _read_first_frame(source: FileBytes) -> _Frame:
             position += 1
         else:
             raise damaged("it has no frame" if introducer == _TRAILER else "it has a block of no known kind")
-    left, top, width, height, flags = source.unpack("<xHHHHB", position)
-    own_palette = _read_palette(source, position + 10, flags)
-    layout = Layout(max(screen_height, top + height), max(screen_width, left + width), 1)
-    pixels_at = position + 10 + len(own_palette)
-    interlaced = bool(flags & _INTERLACED)
-    return _Frame(layout, left, top, width, height, interlaced, own_palette or palette, transparent, pixels_at)
 
 
 def _read_palette(source: FileBytes, position: int, flags: int) -> bytes:

@@ -1,4 +1,4 @@
-"""What the readers of all formats share: access to a file's bytes, and what its header says."""
+"""Holds what the readers of all formats share: access to a file's bytes, EXIF, and the errors for bad files."""
 
 import io
 import struct
@@ -20,7 +20,7 @@ _CODEC_BYTES, _CODEC_BYTES_PER_PIXEL = 128 << 20, 16
 
 
 class Layout(NamedTuple):
-    """An image as it is stored, before it is turned upright."""
+    """The size and orientation of an image as it is stored, before it is turned upright."""
 
     height: int
     width: int
@@ -62,13 +62,13 @@ def as_damage(*kinds: type[Exception]) -> Iterator[None]:
 def require_memory(pixels: int = 0) -> None:
     """Raises `MemoryError` if a codec that has just failed on an image of this size may have lacked memory.
 
-    libjpeg, libwebp, libdeflate and LittleCMS report a failed allocation with the same error as bad bytes.
+    libjpeg, libwebp, libdeflate, LittleCMS and FFmpeg report a failed allocation with the same error as bad bytes.
     """
     np.empty(_CODEC_BYTES + _CODEC_BYTES_PER_PIXEL * pixels, np.uint8)
 
 
 def check_size(height: int, width: int) -> None:
-    """Refuses a size that is empty, or too large to be given memory on a header's word."""
+    """Refuses a size that is empty, or so large that a damaged header could exhaust the memory."""
     if height < 1 or width < 1:
         raise damaged(f"its header claims {width}x{height} pixels")
     if height * width > MAX_PIXELS:
@@ -79,23 +79,23 @@ def check_size(height: int, width: int) -> None:
 
 
 class FileBytes:
-    """Random access to a file, in which a wild offset is the file's end and not an error of the system.
+    """Random access to a file. An offset that is out of range reads as the end of the file.
 
     `failure` keeps what the file itself raised, since parsers swallow errors or disguise them as damage.
     """
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO | bytes) -> None:
         self.failure: Exception | None = None
-        self._file = file
+        self._file = io.BytesIO(file) if isinstance(file, bytes) else file
         self._block, self._block_start = b"", 0
         try:
-            self.size = file.seek(0, io.SEEK_END)
+            self.size = self._file.seek(0, io.SEEK_END)
         except Exception as error:
             self.failure = error
             raise
 
     def up_to(self, offset: int, count: int) -> bytes:
-        """Gives `count` bytes from `offset`, or as many as the file has."""
+        """Returns `count` bytes from `offset`, or as many as the file has."""
         start = offset - self._block_start
         if start >= 0 and start + count <= len(self._block):
             return self._block[start : start + count]
@@ -114,7 +114,7 @@ class FileBytes:
         return block[:count]
 
     def exactly(self, offset: int, count: int) -> bytes:
-        """Gives `count` bytes from `offset`, or refuses the file as truncated."""
+        """Returns `count` bytes from `offset`, or refuses the file as truncated."""
         data = self.up_to(offset, count)
         if len(data) < count:
             raise truncated()
@@ -125,7 +125,7 @@ class FileBytes:
 
 
 class FileBytesIO(io.RawIOBase):
-    """A `FileBytes` for the libraries that want a file."""
+    """Wraps a `FileBytes` for the libraries that need a file object."""
 
     def __init__(self, source: FileBytes) -> None:
         self._source = source
@@ -154,13 +154,13 @@ class FileBytesIO(io.RawIOBase):
 
 
 def exif_orientation(exif: bytes) -> int:
-    """Gives the orientation, 1 to 8, in an EXIF block. One that is missing or broken is 1, as in a viewer."""
+    """Returns the orientation, 1 to 8, in an EXIF block. One that is missing or broken is 1, as in a viewer."""
     value = exif_value(exif, ORIENTATION_TAG)
     return value if value in range(1, 9) else 1
 
 
 def exif_value(exif: bytes, *tags: int, field: str | None = None) -> Any:
-    """Gives the number or short text of the last tag, or None. The tags before it lead to its directory.
+    """Returns the number or short text of the last tag, or None. The tags before it lead to its directory.
 
     `field` is the value's format for `struct`, where the type of the tag does not give it.
     """

@@ -4,7 +4,6 @@ A warning is all that libjpeg gives when it pads a damaged image, so every warni
 cannot touch a pixel are taken out of the bytes, and the file is tried again.
 """
 
-import io
 import re
 import struct
 from collections.abc import Callable, Iterator
@@ -50,7 +49,7 @@ def read_layout(source: FileBytes) -> Layout:
 
 
 def read_samples(data: bytes, from_cmyk: Callable[[Image], Image] = colour.from_inverted_cmyk) -> Image:
-    source = FileBytes(io.BytesIO(data))
+    source = FileBytes(data)
     _, components, has_more_scans = _read_header(source)
     if has_more_scans:
         _require_all_scans(source)
@@ -63,7 +62,7 @@ def read_samples(data: bytes, from_cmyk: Callable[[Image], Image] = colour.from_
 
 def count_frames(data: bytes) -> int:
     """Counts the views of a stereo, multi-angle or panorama MPO file."""
-    for marker, start, length in _segments(FileBytes(io.BytesIO(data))):
+    for marker, start, length in _segments(FileBytes(data)):
         if marker < _JFIF:
             break
         if marker == _APP2 and data.startswith(b"MPF\0", start):
@@ -77,7 +76,7 @@ def count_frames(data: bytes) -> int:
 
 def read_profile(data: bytes) -> Profile | None:
     pieces, exif, components = [], b"", 0
-    for marker, start, length in _segments(FileBytes(io.BytesIO(data))):
+    for marker, start, length in _segments(FileBytes(data)):
         if marker == _APP2 and data.startswith(_ICC, start):
             pieces.append(data[start + len(_ICC) : start + length])  # each begins with its number and their count
         elif marker == _EXIF and not exif and data.startswith(b"Exif\0\0", start):
@@ -116,7 +115,7 @@ def _next_marker(source: FileBytes, position: int) -> int:
 
 
 def _read_header(source: FileBytes) -> tuple[Layout, int, bool]:
-    """Gives the layout, the number of components, and whether the first scan leaves work for others."""
+    """Returns the layout, the number of components, and whether the first scan leaves work for others."""
     orientation = height = width = components = 0
     progressive = False
     for marker, start, length in _segments(source):

@@ -1,4 +1,4 @@
-"""Reads NPY and NPZ. The header is matched as text, so nothing in a file is ever evaluated or unpickled."""
+"""Reads NPY and NPZ. NumPy parses only the header, so nothing in a file is ever unpickled."""
 
 import io
 import math
@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from tokenize import TokenError
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -23,12 +24,11 @@ _READ_BLOCK = 1 << 22
 # zipfile raises NotImplementedError for a version or flag that it does not know.
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeDecodeError)
 _ENCRYPTED = 1
-_TYPE = re.compile(rb"""['"]descr['"]:\s*['"]([<>|=]?(?:b1|[ui][1248]|f[248])|\|O)['"]""")
-_ORDER = re.compile(rb"""['"]fortran_order['"]:\s*(True|False)""")
-_SHAPE = re.compile(rb"""['"]shape['"]:\s*\(([\d\sL,]*)\)""")
+# NumPy parses a header as a Python literal. A warning is raised where the program has made warnings errors.
+_HEADER_ERRORS = (ValueError, TypeError, SyntaxError, TokenError, RecursionError, Warning)
 
 
-class _Array(NamedTuple):
+class _ArrayHeader(NamedTuple):
     shape: tuple[int, int, int]
     dtype: np.dtype[Any]
     fortran_order: bool
@@ -44,7 +44,7 @@ def read_layout(source: FileBytes) -> Layout:
 
 
 def read_samples(data: bytes) -> NDArray[Any]:
-    with _open_array(FileBytes(io.BytesIO(data))) as (array, file):
+    with _open_array(FileBytes(data)) as (array, file):
         stored = np.empty(array.size, np.uint8)
         for start in range(0, array.size, _READ_BLOCK):
             block = stored[start : start + _READ_BLOCK]
@@ -57,7 +57,7 @@ def read_samples(data: bytes) -> NDArray[Any]:
 
 
 def count_frames(data: bytes) -> int:
-    """Counts the arrays of an NPZ file that are images too. A label or a matrix of 3x3 or 4x4 numbers is none."""
+    """Counts the arrays of an NPZ file that are images too. A label or a matrix of 3x3 or 4x4 numbers is not one."""
     if data.startswith(_MAGIC):
         return 1
     count = 0
@@ -77,8 +77,8 @@ def _is_readable(member: zipfile.ZipInfo) -> bool:
 
 
 @contextmanager
-def _open_array(source: FileBytes) -> Iterator[tuple[_Array, IO[bytes]]]:
-    """Gives the checked header of the file's image, and a file that stands at its values."""
+def _open_array(source: FileBytes) -> Iterator[tuple[_ArrayHeader, IO[bytes]]]:
+    """Returns the checked header of the file's image, and the file, positioned at the first value."""
     whole: Any = FileBytesIO(source)
     if source.up_to(0, len(_MAGIC)) == _MAGIC:
         array = _read_header(whole)
@@ -110,20 +110,19 @@ def _choose_member(archive: zipfile.ZipFile) -> zipfile.ZipInfo:
     return arrays.get("arr_0") or next(iter(arrays.values()))
 
 
-def _read_header(file: IO[bytes]) -> _Array:
-    lead = file.read(len(_MAGIC) + 2)
-    length = int.from_bytes(file.read(2 if lead.startswith(_MAGIC + b"\1") else 4), "little")
-    text = file.read(min(length, _LONGEST_HEADER))
-    described, order, shape = _TYPE.search(text), _ORDER.search(text), _SHAPE.search(text)
-    if not (lead.startswith(_MAGIC) and len(text) == length and text.endswith(b"\n") and order and shape):
-        raise damaged("its NumPy header is incomplete")
-    dtype = np.dtype(described[1].decode()) if described else None
-    if dtype is not None and dtype.hasobject:
+def _read_header(file: IO[bytes]) -> _ArrayHeader:
+    with as_damage(*_HEADER_ERRORS):
+        major_version, _ = np.lib.format.read_magic(file)
+        length = int.from_bytes(file.read(2 if major_version == 1 else 4), "little")
+        # NumPy would read any length that the file claims, and warn of the L that Python 2 wrote after a number.
+        text = re.sub(rb"(?<=\d)L", b" ", file.read(min(length, _LONGEST_HEADER)))
+        header = io.BytesIO(length.to_bytes(4, "little") + text)
+        shape, fortran_order, dtype = np.lib.format.read_array_header_2_0(header, _LONGEST_HEADER)
+    if dtype.hasobject:
         raise BadExample("holds pickled objects, which cropfeed never loads; save a plain array of numbers")
-    if dtype is None or not (dtype.kind in "bf" or (dtype.kind == "u" and dtype.itemsize <= 2)):
-        held = "values that are no plain numbers" if dtype is None else f"{dtype.name} values, whose range is unknown"
-        raise BadExample(f"holds {held}; save it as uint8, uint16 or floats")
-    return _Array(_image_shape(tuple(map(int, re.findall(rb"\d{1,20}", shape[1])))), dtype, order[1] == b"True")
+    if dtype.name not in ("bool", "uint8", "uint16", "float16", "float32", "float64"):
+        raise BadExample(f"holds {dtype.name} values, whose range is unknown; save it as uint8, uint16 or floats")
+    return _ArrayHeader(_image_shape(shape), dtype, fortran_order)
 
 
 def _image_shape(shape: tuple[int, ...]) -> tuple[int, int, int]:

@@ -1,7 +1,9 @@
-"""Reads PNG, with libdeflate and `png_unfilter`."""
+"""Reads PNG, with libdeflate and `png_kernel`."""
 
 import struct
 import zlib
+from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 import imagecodecs
@@ -35,7 +37,7 @@ _LARGEST_PROFILE = 1 << 24
 _UNIT = 100_000  # of the numbers in gAMA and cHRM
 
 
-class _Format(NamedTuple):
+class _PngHeader(NamedTuple):
     width: int
     height: int
     bits: int
@@ -49,12 +51,12 @@ class _Format(NamedTuple):
 
 
 def read_layout(source: FileBytes) -> Layout:
-    png = _read_format(source.exactly(_SIGNATURE_SIZE, _FRAMING + 13))
+    png = _read_header(source.exactly(0, _SIGNATURE_SIZE + _FRAMING + 13))
     return Layout(png.height, png.width, 2 if png.bits == 16 else 1, _find_orientation(source))
 
 
 def read_samples(data: bytes) -> Image:
-    png = _read_format(data[_SIGNATURE_SIZE : _SIGNATURE_SIZE + _FRAMING + 13])
+    png = _read_header(data)
     chunks = _read_chunks(data)
     samples = _decompress(png, chunks[b"IDAT"])
     transparent = chunks[b"tRNS"]
@@ -90,7 +92,7 @@ def read_profile(data: bytes) -> Profile | None:
         except zlib.error:
             require_memory()
             icc = b""
-        is_colour = _read_format(data[_SIGNATURE_SIZE : _SIGNATURE_SIZE + _FRAMING + 13]).colour_type & 2
+        is_colour = _read_header(data).colour_type & 2
         if profile := embedded_profile(icc, 3 if is_colour else 1):
             return profile
     gamma, points = int.from_bytes(chunks.get(b"gAMA", b"")[:4]), chunks.get(b"cHRM", b"")
@@ -101,22 +103,26 @@ def read_profile(data: bytes) -> Profile | None:
 
 
 def _chunks_before_pixels(data: bytes) -> dict[bytes, bytes]:
-    chunks, position = {}, _SIGNATURE_SIZE
+    before = takewhile(lambda chunk: chunk[0] != b"IDAT", _chunks(data))
+    return {kind: data[start:end] for kind, start, end in before}
+
+
+def _chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
+    """Yields the kind of each complete chunk, and the start and end of its contents."""
+    position = _SIGNATURE_SIZE
     while position + _FRAMING <= len(data):
         length, kind = struct.unpack_from(">I4s", data, position)
-        if kind == b"IDAT":
-            break
-        chunks[kind] = data[position + 8 : position + 8 + length]
+        if position + length + _FRAMING <= len(data):
+            yield kind, position + 8, position + 8 + length
         position += length + _FRAMING
-    return chunks
 
 
-def _read_format(chunk: bytes) -> _Format:
-    if chunk[4:8] == b"CgBI":
+def _read_header(data: bytes) -> _PngHeader:
+    if data[12:16] == b"CgBI":
         raise unreadable("in Apple's own variant of PNG")
-    if chunk[4:8] != b"IHDR":
+    if data[12:16] != b"IHDR":
         raise damaged("it does not begin with a PNG header")
-    png = _Format._make(struct.unpack_from(">IIBBBBB", chunk, 8))
+    png = _PngHeader._make(struct.unpack_from(">IIBBBBB", data, 16))
     if png.bits not in _DEPTHS.get(png.colour_type, ()) or png.compression or png.filtering or png.interlaced > 1:
         raise damaged("its header names no kind of PNG")
     return png
@@ -124,7 +130,7 @@ def _read_format(chunk: bytes) -> _Format:
 
 def _find_orientation(source: FileBytes) -> int:
     """Looks for EXIF on both sides of the pixels: ImageMagick puts it behind them."""
-    position, may_leap = _SIGNATURE_SIZE, True
+    position, may_skip = _SIGNATURE_SIZE, True
     while True:
         length, kind = struct.unpack(">I4s", source.exactly(position, 8))
         if kind == b"IEND":
@@ -132,9 +138,9 @@ def _find_orientation(source: FileBytes) -> int:
         if kind == b"eXIf":
             return exif_orientation(source.exactly(position + 8, length))
         step = length + _FRAMING
-        if kind == b"IDAT" and may_leap:
-            # Encoders cut the pixels into chunks of one size, so one leap saves hundreds of reads.
-            may_leap = False
+        if kind == b"IDAT" and may_skip:
+            # Encoders cut the pixels into chunks of one size, so skipping to the last one saves hundreds of reads.
+            may_skip = False
             last = position + (source.size - _FRAMING - 1 - position) // step * step
             if last > position and source.up_to(last, 8)[4:] == b"IDAT":
                 step = last - position
@@ -142,31 +148,26 @@ def _find_orientation(source: FileBytes) -> int:
 
 
 def _read_chunks(data: bytes) -> dict[bytes, bytes]:
-    """Gives the checked contents of the chunks that decide pixels. Damage to any other does no harm."""
+    """Returns the checked contents of the chunks that decide pixels. Damage to any other does no harm."""
     parts: dict[bytes, list[memoryview]] = {kind: [] for kind in (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")}
-    view, position = memoryview(data), _SIGNATURE_SIZE
-    while not parts[b"IEND"]:
-        if position + _FRAMING > len(data):
-            raise truncated()
-        length, kind = struct.unpack_from(">I4s", data, position)
-        end = position + 8 + length
-        if end + 4 > len(data):
-            raise truncated()
-        contents, checksum = view[position + 8 : end], int.from_bytes(view[end : end + 4])
+    view = memoryview(data)
+    for kind, start, end in _chunks(data):
+        contents, checksum = view[start:end], int.from_bytes(view[end : end + 4])
         if kind in parts:
-            if imagecodecs.deflate_crc32(view[position + 4 : end]) != checksum:
+            if imagecodecs.deflate_crc32(view[start - 4 : end]) != checksum:
                 raise damaged(f"its {kind.decode()} chunk fails its checksum")
             parts[kind].append(contents)
         elif kind == b"eXIf" or not kind.isalpha() or kind[:1].isupper():
-            if zlib.crc32(view[position + 4 : end]) != checksum:
+            if zlib.crc32(view[start - 4 : end]) != checksum:
                 raise damaged("a chunk fails its checksum")
         elif zlib.crc32(contents, zlib.crc32(b"tRNS")) == checksum:
             raise damaged("its tRNS chunk has lost its name")
-        position = end + 4
-    return {kind: b"".join(pieces) for kind, pieces in parts.items()}
+        if kind == b"IEND":
+            return {kind: b"".join(pieces) for kind, pieces in parts.items()}
+    raise truncated()
 
 
-def _decompress(png: _Format, compressed: bytes) -> Image:
+def _decompress(png: _PngHeader, compressed: bytes) -> Image:
     from cropfeed.transforms.codecs.png_kernel import headroom, unfilter  # Numba, which reading a header does not need
 
     passes = []
@@ -203,7 +204,7 @@ def _decompress(png: _Format, compressed: bytes) -> Image:
     return samples
 
 
-def _unpack(rows: NDArray[np.uint8], png: _Format, width: int) -> Image:
+def _unpack(rows: NDArray[np.uint8], png: _PngHeader, width: int) -> Image:
     channels = _CHANNELS[png.colour_type]
     samples = rows.view(">u2") if png.bits == 16 else colour.unpack_bits(rows, png.bits, width * channels)
     return samples.reshape(len(rows), width, channels)

@@ -23,7 +23,7 @@ _SUB, _UP, _AVERAGE, _PAETH = 1, 2, 3, 4
 
 
 def headroom(row_size: int, height: int) -> int:
-    """Says where in its buffer `unfilter` expects the filtered rows."""
+    """Returns the position in its buffer at which `unfilter` expects the filtered rows."""
     # A row of zeros to stand above the first, then enough that no band of rows overwrites its own input.
     return (1 + min(_ROWS, height)) * row_size
 

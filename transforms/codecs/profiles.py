@@ -1,4 +1,4 @@
-"""Colour profiles: what a file's values mean, whether two files mean the same, and conversion to sRGB.
+"""Reads and compares colour profiles, and converts images to sRGB.
 
 A file without a profile is sRGB. So is one whose profile is broken or made for other channels, as in a viewer.
 """
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cropfeed.errors import BadExample
+from cropfeed.messages import option
 from cropfeed.transforms.codecs.header import exif_value, require_memory
 from cropfeed.transforms.image import Image
 
@@ -38,9 +39,9 @@ _EXIF_DIRECTORY, _COLOUR_SPACE_TAG, _INTEROPERABILITY_DIRECTORY, _INDEX_TAG = 0x
 
 class Profile(NamedTuple):
     icc: bytes
-    """Empty for a colour space that cropfeed cannot convert, such as HDR."""
+    """This is empty for a colour space that cropfeed cannot convert, such as HDR."""
     name: str = ""
-    """Empty where the ICC profile has its own description."""
+    """This is empty where the ICC profile has its own description."""
 
     @property
     def channels(self) -> int:
@@ -48,7 +49,7 @@ class Profile(NamedTuple):
 
 
 def embedded_profile(icc: bytes, channels: int) -> Profile | None:
-    """Gives the ICC profile of a file with this many colour channels, if it is of use."""
+    """Returns the ICC profile of a file with this many colour channels, or None if it does not fit or is broken."""
     described = _CHANNELS.get(icc[16:20])
     fits = described == channels or (described, channels) == (3, 1)
     return Profile(icc) if fits and _test_colours(icc) is not None else None
@@ -65,7 +66,7 @@ def exif_profile(exif: bytes) -> Profile | None:
 
 
 def cicp_profile(primaries: int, transfer: int) -> Profile | None:
-    """Gives the profile for two code points of ITU-T H.273."""
+    """Returns the profile for two code points of ITU-T H.273."""
     if primaries == transfer == _UNSPECIFIED:
         return None
     chromaticities = _CHROMATICITIES.get(_BT709 if primaries == _UNSPECIFIED else primaries)
@@ -77,7 +78,7 @@ def cicp_profile(primaries: int, transfer: int) -> Profile | None:
 
 @lru_cache(64)
 def chromaticity_profile(chromaticities: tuple[float, ...] | None, gamma: float | None) -> Profile | None:
-    """Gives the profile with this white and these primaries, and this gamma. What is None is as in sRGB."""
+    """Returns the profile with this white and these primaries, and this gamma. What is None is as in sRGB."""
     import imagecodecs
 
     points = chromaticities or _CHROMATICITIES[_BT709]
@@ -105,16 +106,16 @@ def require_same_colours(name: str, profile: Profile | None, other_name: str, ot
     """Refuses two images of one example in which the same values mean different colours."""
     if _agree(profile, other):
         return
-    remedy = "pass --to-srgb to convert both"
+    remedy = f"pass {option('to_srgb', True)} to convert both"
     if profile is None or other is None:
-        remedy = "pass --to-srgb to convert, or --ignore-profiles if one file has merely lost the other's profile"
+        remedy += f", or {option('ignore_profiles', True)} if one file has merely lost the other's profile"
     raise BadExample(f"{name} has {_describe(profile)} but {other_name} has {_describe(other)}; {remedy}")
 
 
 def convert_to_srgb(image: Image, profile: Profile) -> Image:
     """Converts grey, RGB or CMYK to RGB of the same depth. Alpha is kept, and colours outside sRGB are clipped."""
     if not profile.icc:
-        raise BadExample(f"has {_describe(profile)}, which --to-srgb cannot convert; export it as sRGB")
+        raise BadExample(f"has {_describe(profile)}, which {option('to_srgb', True)} cannot convert; export it as sRGB")
     count = 4 if profile.channels == 4 else 3 if image.shape[2] >= 3 else 1
     colours = np.broadcast_to(image[..., :count], (*image.shape[:2], profile.channels))
     converted = _transform(colours, profile.icc, "srgb", "rgb", image.dtype.newbyteorder("="))
@@ -137,7 +138,7 @@ def _agree(one: Profile | None, other: Profile | None) -> bool:
 
 @lru_cache(64)
 def _test_colours(icc: bytes) -> NDArray[Any] | None:
-    """Gives the CIELAB colours of a cube of RGB values, or None if the profile is broken."""
+    """Returns the CIELAB colours of a cube of RGB values, or None if the profile is broken."""
     import imagecodecs
 
     cube = np.stack(np.meshgrid(_LEVELS, _LEVELS, _LEVELS, indexing="ij"), axis=-1).reshape(len(_LEVELS), -1, 3)

@@ -1,6 +1,5 @@
 """Reads WebP, or the first frame of an animation, with libwebp."""
 
-import io
 from collections.abc import Iterator
 
 import imagecodecs
@@ -37,11 +36,11 @@ def read_samples(data: bytes) -> Image:
 
 
 def count_frames(data: bytes) -> int:
-    return max(1, sum(kind == b"ANMF" for kind, _, _ in _chunks(FileBytes(io.BytesIO(data)))))
+    return max(1, sum(kind == b"ANMF" for kind, _, _ in _chunks(FileBytes(data))))
 
 
 def read_profile(data: bytes) -> Profile | None:
-    for kind, start, length in _chunks(FileBytes(io.BytesIO(data))):
+    for kind, start, length in _chunks(FileBytes(data)):
         if kind == b"ICCP":
             return embedded_profile(data[start : start + length], 3)
     return None

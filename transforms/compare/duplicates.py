@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 import cv2
 import numpy as np
 
+from cropfeed.transforms.compare.flatness import sample_grid
+from cropfeed.transforms.compare.thumbnails import brightness, gaussian_blur
 from cropfeed.transforms.image import Image
 
 _SIDE = 32
@@ -15,7 +17,7 @@ _FREQUENCIES = 12
 PATTERN_LENGTH = _FREQUENCIES**2 - 1
 
 FINGERPRINT = np.dtype([("pattern", np.int8, PATTERN_LENGTH), ("brightness", np.float32), ("contrast", np.float32)])
-"""The direction of a picture's lowest frequencies, and its miniature's mean and deviation on 0..255."""
+"""The direction of a picture's lowest frequencies, and its thumbnail's mean and deviation on 0..255."""
 
 _LEAST_CORRELATION = 0.8
 _BRIGHTNESS_TOLERANCE = 0.15
@@ -37,19 +39,17 @@ _WEIGHTS = np.hypot(*np.meshgrid(_STEPS, _STEPS)).ravel()[1:]
 
 
 def miniature(image: Image) -> np.ndarray:
-    """A small grey square on 0..255, whatever the image's shape and depth. Reads only some rows of a tall image."""
+    """Returns a small grey square on 0..255, whatever the shape and depth. It reads only some rows of a tall image."""
     height = len(image)
     if height > 2 * _MOST_ROWS:
         image = image[(2 * np.arange(_MOST_ROWS) + 1) * height // (2 * _MOST_ROWS)]
-    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if image.shape[2] == 3 else image[..., 0]
-    small = cv2.resize(grey.astype(np.float32), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
-    return small if image.itemsize == 1 else small / 257
+    return brightness(image, _SIDE, _SIDE)
 
 
-def fingerprints(miniatures: Sequence[np.ndarray]) -> np.ndarray:
-    stack = np.array(miniatures, np.float64)
+def fingerprints(thumbnails: Sequence[np.ndarray]) -> np.ndarray:
+    stack = np.array(thumbnails, np.float64)
     spectra = (_COSINES @ stack @ _COSINES.T).reshape(len(stack), -1)[:, 1:] * _WEIGHTS
-    # The root gives the weak frequencies a say. The few strong ones are the same in any two horizons or gradients.
+    # The root raises the weak frequencies. The few strong ones are the same in any two horizons or gradients.
     spectra = np.copysign(np.sqrt(np.abs(spectra)), spectra)
     prints = np.empty(len(stack), FINGERPRINT)
     prints["pattern"] = np.rint(127 * spectra / np.maximum(np.abs(spectra).max(1, keepdims=True), 1e-3))
@@ -58,12 +58,12 @@ def fingerprints(miniatures: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def has_pattern(prints: np.ndarray) -> np.ndarray:
-    """Where it is false, the fingerprint is only rounding errors."""
+    """Says which fingerprints hold more than rounding errors."""
     return prints["contrast"] >= _LEAST_CONTRAST
 
 
 def are_alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """For two equally long arrays of fingerprints: which pairs are of one picture.
+    """Says which pairs, from two equally long arrays of fingerprints, are of one picture.
 
     >>> ramp = np.arange(256, dtype=np.uint8).reshape(16, 16, 1)
     >>> a, b, c = np.split(fingerprints([miniature(x) for x in (ramp, ramp.repeat(3, 1), ramp[::-1])]), 3)
@@ -80,15 +80,13 @@ def are_alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def checksum(image: Image, small: np.ndarray | None = None) -> int:
-    """A number that exact copies share, from the shape, a grid of pixels and, if given, the miniature."""
-    grid = image[:: max(1, image.shape[0] // 16), :: max(1, image.shape[1] // 16)]
-    return zlib.crc32(str(image.shape).encode() + grid.tobytes()) << 32 | zlib.crc32(
-        b"" if small is None else small.data
-    )
+    """Returns a number that exact copies share, from the shape, a grid of pixels and the thumbnail, if given."""
+    of_grid = zlib.crc32(str(image.shape).encode() + sample_grid(image, 16).tobytes())
+    return of_grid << 32 | zlib.crc32(b"" if small is None else small.data)
 
 
 def close_view(image: Image) -> np.ndarray:
-    """What `are_copies` needs of an image: YCrCb or grey on 0..255, at a size that still shows small print."""
+    """Prepares an image for `are_copies`: YCrCb or grey on 0..255, at a size that still shows small print."""
     size = [min(side, _CLOSE_SIDE) for side in image.shape[1::-1]]
     view = cv2.resize(np.require(image, requirements="A"), size, interpolation=cv2.INTER_AREA).astype(np.float32)
     view /= 1 if image.itemsize == 1 else 257
@@ -99,13 +97,13 @@ def close_view(image: Image) -> np.ndarray:
 
 
 def are_copies(first: np.ndarray, second: np.ndarray) -> bool:
-    """Whether two close views agree everywhere, and in colour too unless one of them is grey."""
+    """Whether two prepared images agree everywhere, and in colour too unless one of them is grey."""
     height, width, channels = np.minimum(first.shape, second.shape).tolist()
     a, b = (cv2.resize(view[..., :channels], (width, height), interpolation=cv2.INTER_AREA) for view in (first, second))
     difference = np.atleast_3d(a - b)
     # Fingerprints have already bounded the difference in brightness.
     difference[..., 0] -= difference[..., 0].mean()
-    fine = np.abs(cv2.GaussianBlur(difference[..., 0], (0, 0), 1.5))
+    fine = np.abs(gaussian_blur(difference[..., 0], 1.5))
     coarse = np.abs(np.atleast_3d(cv2.blur(difference, (15, 15))))
     return bool(
         fine.max() <= _LOCAL_DIFFERENCE
@@ -126,7 +124,7 @@ _PLANES = np.unpackbits(np.frombuffer(_BITS, np.uint8)).reshape(PATTERN_LENGTH, 
 
 
 def _codes(prints: np.ndarray) -> np.ndarray:
-    """One for each fingerprint and table."""
+    """Returns a locality-sensitive hash for each fingerprint and table."""
     codes = np.empty((len(prints), TABLES), np.int64)
     for start in range(0, len(prints), _HASHED_AT_ONCE):
         some = slice(start, start + _HASHED_AT_ONCE)
@@ -139,7 +137,7 @@ def _parts_of(codes: np.ndarray, parts: int) -> np.ndarray:
 
 
 def deal(prints: np.ndarray, parts: int) -> Iterator[tuple[int, np.ndarray]]:
-    """Each part, with the positions of the fingerprints that it needs."""
+    """Yields the number of each part of the search, with the positions of the fingerprints in its buckets."""
     owners = _parts_of(_codes(prints), parts)
     part, position = np.divmod(np.unique(owners * len(prints) + np.arange(len(prints))[:, None]), len(prints) or 1)
     numbers, starts = np.unique(part, return_index=True)
@@ -147,7 +145,7 @@ def deal(prints: np.ndarray, parts: int) -> Iterator[tuple[int, np.ndarray]]:
 
 
 def find_groups(prints: np.ndarray, part: int = 0, parts: int = 1) -> np.ndarray:
-    """For each fingerprint, the position of the first of those that this part's buckets connect it with."""
+    """Returns for each fingerprint the lowest position that this part's buckets connect it with."""
     codes = _codes(prints)
     is_ours = _parts_of(codes, parts) == part
     groups = np.arange(len(prints))
@@ -158,7 +156,7 @@ def find_groups(prints: np.ndarray, part: int = 0, parts: int = 1) -> np.ndarray
 
 
 def _links(prints: np.ndarray, groups: np.ndarray, members: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """In each round, a bucket's first member is compared with the rest, and leaves with those that are like it.
+    """Finds similar pairs. Each round compares a bucket's first member with the rest, and removes it and its matches.
 
     So any number of copies take one round. Buckets are halved as rounds go by, so a crowd of unlike ones takes few.
     """

@@ -1,4 +1,4 @@
-"""Tells whether an image shows nothing, has bars that show nothing, or is a mask."""
+"""Tells whether an image is blank, has plain bars at its edges, or is a mask."""
 
 import numpy as np
 
@@ -7,11 +7,11 @@ from cropfeed.transforms.image import Image
 _FEWEST_PIXELS = 16
 _BLOCK = 4
 
-# In levels of 255: the widest range that grain alone may span, and a range too narrow to see on a lit ground.
+# These are in levels of 255: the widest range that grain alone may span, and one too narrow to see if it is bright.
 _GRAIN_RANGE = 12
-_UNSEEN_RANGE = 3
+_INVISIBLE_RANGE = 3
 
-_STRAY_SHARE = 0.001
+_OUTLIER_SHARE = 0.001
 
 # A mask has at most this many values, but for the share of its pixels that lie on soft edges.
 _MASK_VALUES = 4
@@ -19,7 +19,7 @@ _MASK_EDGE_SHARE = 0.03
 
 
 def is_blank(image: Image) -> bool:
-    """Whether an image is one colour, but for stray pixels or faint grain. A dark picture is not, nor a few pixels.
+    """Whether an image is one colour, apart from outliers or faint grain. A dark or tiny picture is not blank.
 
     >>> is_blank(np.full((8, 8, 3), 200, np.uint8)), is_blank(np.arange(64, dtype=np.uint16).reshape(8, 8, 1))
     (True, False)
@@ -28,10 +28,10 @@ def is_blank(image: Image) -> bool:
     if height * width < _FEWEST_PIXELS:
         return False
     level = _level(image)
-    glance = np.sort(_grid(image, 8)[..., channels // 2], axis=None)
-    if int(glance[-3]) - int(glance[2]) > _GRAIN_RANGE * level:
+    samples = np.sort(sample_grid(image, 8)[..., channels // 2], axis=None)
+    if int(samples[-3]) - int(samples[2]) > _GRAIN_RANGE * level:
         return False
-    planes = _grid(image, 128).transpose(2, 0, 1).astype(np.float32, order="C")
+    planes = sample_grid(image, 128).transpose(2, 0, 1).astype(np.float32, order="C")
     return all(_is_flat(plane / level) for plane in planes)
 
 
@@ -41,19 +41,19 @@ def is_mask(image: Image) -> bool:
     >>> is_mask(np.eye(8, dtype=np.uint8)[..., None]), is_mask(np.arange(64, dtype=np.uint8).reshape(8, 8, 1))
     (True, False)
     """
-    values = _grid(image, 24)[..., image.shape[2] // 2].ravel()
+    values = sample_grid(image, 24)[..., image.shape[2] // 2].ravel()
     counts = np.sort(np.bincount(values) if image.itemsize == 1 else np.unique(values, return_counts=True)[1])
     return bool(counts[-_MASK_VALUES:].sum() >= (1 - _MASK_EDGE_SHARE) * len(values))
 
 
 def rows_between_bars(image: Image) -> tuple[int, int]:
-    """Gives the first row below a plain bar at the top, and the first row of one at the bottom.
+    """Returns the first row below a plain bar at the top, and the first row of one at the bottom.
 
     >>> rows_between_bars(np.pad(np.eye(5, dtype=np.uint8) * 99, ((2, 1), (0, 0)))[..., None])
     (2, 7)
     """
     samples = image[:, :: max(1, image.shape[1] // 32), image.shape[2] // 2]
-    plain = _UNSEEN_RANGE * _level(image)
+    plain = _INVISIBLE_RANGE * _level(image)
     if np.ptp(samples[0]) > plain and np.ptp(samples[-1]) > plain:
         return 0, len(image)
     rows = np.flatnonzero(np.ptp(samples.T.copy(), axis=0) > plain)
@@ -65,16 +65,16 @@ def _level(image: Image) -> int:
     return 1 if image.itemsize == 1 else 257
 
 
-def _grid(image: Image, side: int) -> Image:
+def sample_grid(image: Image, side: int) -> Image:
     return image[:: max(1, image.shape[0] // side), :: max(1, image.shape[1] // side)]
 
 
 def _is_flat(plane: Image) -> bool:
     values = np.sort(plane, axis=None)
-    strays = int(len(values) * _STRAY_SHARE)
-    low, high = values[strays], values[-1 - strays]
+    outliers = int(len(values) * _OUTLIER_SHARE)
+    low, high = values[outliers], values[-1 - outliers]
     # Relative to the brightness, since a few levels are a whole picture in the dark.
-    if high - low <= min(_UNSEEN_RANGE, low / 10):
+    if high - low <= min(_INVISIBLE_RANGE, low / 10):
         return True
     rows, columns = (side // _BLOCK for side in plane.shape)
     if high - low > _GRAIN_RANGE or not rows * columns:

@@ -60,23 +60,23 @@ class Placement:
     def is_shifted_by_spare_pixels(self) -> bool:
         """Whether the input clearly includes pixels that a chop at the bottom and right would cut off.
 
-        Any other shift, such as that of subsampling, is none of the chop's doing.
+        Any other shift, such as that of subsampling, is not caused by the chop.
         """
         # An input that was made from the whole target is furthest out of place at the bottom right.
         end = self._compare((0, 0), end=1)
         if end.is_in_place:
             return False
         whole = self._compare((0, 0))
-        # The end alone has few tiles, so the whole picture must lean the same way.
-        leans = math.hypot(*whole.shift) > _SLACK / 2 and self._is_within_spare(whole)
-        return leans and any(one.verdict == Verdict.SHIFTED and self._is_within_spare(one) for one in (whole, end))
+        # The end alone has few tiles, so the whole picture must be shifted the same way.
+        agrees = math.hypot(*whole.shift) > _SLACK / 2 and self._is_within_spare(whole)
+        return agrees and any(one.verdict == Verdict.SHIFTED and self._is_within_spare(one) for one in (whole, end))
 
     def shows_the_whole(self) -> bool:
         """Whether the input is the whole target, resized by some other factor than `scale`."""
         return replace(self, target=self._like_input(self.target), scale=1).is_confirmed((0, 0))
 
     def find(self) -> Corner | None:
-        """Gives the corner that the pixels confirm, if it is not far from the centre."""
+        """Returns the corner that the pixels confirm, if it is not far from the centre."""
         found = self._compare(self.centres[0])
         if found.verdict != Verdict.SHIFTED:
             return None

@@ -1,4 +1,4 @@
-"""Reduces an image to the one plane on which pictures are compared."""
+"""Reduces images to small grey planes, and extracts and correlates their detail."""
 
 from typing import TypeAlias
 
@@ -10,24 +10,54 @@ from cropfeed.transforms.image import Image
 Plane: TypeAlias = NDArray[np.float32]
 
 
+def luma(image: Image) -> Image:
+    """Returns the HW luma in the image's own type. Stored grey images use `colour.to_grey`, which rounds as Pillow."""
+    import cv2
+
+    image = np.require(image, requirements="A")
+    return cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if image.shape[2] == 3 else image[..., 0]
+
+
 def brightness(image: Image, height: int, width: int) -> Plane:
-    """Gives the luma on 0..255, averaged down to the given size.
+    """Returns the luma on 0..255, averaged down to the given size.
 
     >>> brightness(np.full((4, 4, 3), 65535, np.uint16), 1, 2).tolist()
     [[255.0, 255.0]]
     """
     import cv2
 
-    image = np.require(image, requirements="A")
-    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) if image.shape[2] == 3 else image[..., 0]
-    plane = cv2.resize(grey.astype(np.float32), (width, height), interpolation=cv2.INTER_AREA)
+    plane = cv2.resize(luma(image).astype(np.float32), (width, height), interpolation=cv2.INTER_AREA)
     return np.asarray(plane / 257 if image.dtype == np.uint16 else plane, np.float32)
 
 
 def edges(image: Image, height: int, width: int) -> Image:
-    """Gives an image of the given size that is bright where the luma changes, in whichever direction."""
+    """Returns an image of the given size that is bright where the luma changes, in whichever direction."""
     import cv2
 
-    plane = cv2.GaussianBlur(brightness(image, height, width), (0, 0), 1)
+    plane = gaussian_blur(brightness(image, height, width), 1)
     slope = np.hypot(cv2.Sobel(plane, -1, 1, 0), cv2.Sobel(plane, -1, 0, 1))
     return (slope * (255 / (slope.max() + 1e-6))).astype(np.uint8)[..., None]
+
+
+def gaussian_blur(plane: Plane, sigma: float) -> Plane:
+    import cv2
+
+    return np.asarray(cv2.GaussianBlur(plane, (0, 0), sigma), np.float32)
+
+
+def band_pass(plane: Plane, fine_sigma: float, coarse_sigma: float) -> Plane:
+    return gaussian_blur(plane, fine_sigma) - gaussian_blur(plane, coarse_sigma)
+
+
+def normalise_contrast(detail: Plane, sigma: float, variance_floor: float) -> Plane:
+    """Divides by the local contrast, so that all parts of a picture count equally, however dark or hazy they are."""
+    return detail / np.sqrt(gaussian_blur(detail * detail, sigma) + variance_floor)
+
+
+def cross_correlate(moving: Plane, fixed: Plane, reach: float) -> Plane:
+    """Returns the sum of products at each shift up to the share `reach` of each side. The centre is no shift."""
+    import cv2
+
+    down, across = (round(side * reach) for side in fixed.shape)
+    padded = cv2.copyMakeBorder(moving, down, down, across, across, cv2.BORDER_CONSTANT)
+    return np.asarray(cv2.matchTemplate(padded, fixed, cv2.TM_CCORR), np.float32)

@@ -1,12 +1,13 @@
-"""What all degradation steps have in common, and the simplest ones."""
+"""The base class of all degradation steps, and the simplest steps."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import ClassVar, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cropfeed import checks
 from cropfeed.errors import Error
@@ -14,32 +15,60 @@ from cropfeed.transforms.random import uniform
 
 Parameter = float | tuple[float, float]
 """A number, or a (low, high) range from which one is drawn for each image."""
-Drawn = dict[str, np.ndarray]
-"""Parameters by name, with a first axis over images."""
+Parameters = dict[str, np.ndarray]
+"""The values that were drawn, by name. The first axis of each array runs over the images."""
+DegradeFunction = Callable[[np.ndarray, np.random.Generator], ArrayLike]
 
 
-class Stage(NamedTuple):
-    """What a step is told beside its parameters."""
-
+class StepContext(NamedTuple):
     seeds: np.ndarray
-    """For each image's noise."""
+    """A seed for the noise of each image. Unlike the parameters, it differs between the frames of a window."""
     size: tuple[int, int]
-    """What a step that resizes must give."""
+    """The height and width that the step must return."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Degradation(ABC):
-    """Works on float32 NHWC on 0..255. It is applied to each image with `probability`."""
+    """A step of `degrade=`, which is applied to each image with `probability`.
+
+    A subclass is a frozen dataclass that defines `apply`, and `draw` if it has random parameters. One that reads
+    neighbouring pixels also defines `margin`, and one that resizes `size_after`. Threads call these at once.
+    """
 
     probability: float = field(default=1.0, kw_only=True)
 
     is_pointwise: ClassVar[bool] = False
-    """It keeps the size, and may be given several images at once; others get one."""
+    """True if the step keeps the size and needs no margin. Only then may `apply` get several images at once."""
 
     def __post_init__(self) -> None:
-        self._check("probability", 0, 1, ranges=False)
+        self.check_number("probability", 0, 1, ranges=False)
 
-    def _check(self, name: str, least: float, most: float = math.inf, ranges: bool = True) -> None:
+    def __repr__(self) -> str:
+        changed = [one.name for one in fields(self) if getattr(self, one.name) != one.default]
+        return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in changed)})"
+
+    def draw(self, keys: np.ndarray) -> Parameters:
+        """Draws the parameters of some images. Each image's must depend only on its random integer in `keys`."""
+        return {}
+
+    @abstractmethod
+    def apply(self, images: np.ndarray, parameters: Parameters, context: StepContext) -> np.ndarray:
+        """Returns the degraded `images`, which are float32 NHWC on 0..255 and may be overwritten."""
+
+    def size_after(self, parameters: Parameters, before: np.ndarray, scale: int) -> np.ndarray:
+        """Returns each image's size after this step, given its size before. Both are relative to the target's."""
+        return before
+
+    def margin(self, parameters: Parameters, before: np.ndarray, after: np.ndarray) -> np.ndarray | float:
+        """Returns how far the step reads around a pixel, in target pixels, given the relative sizes around the step."""
+        return 0
+
+    def report(self, parameters: Parameters, applied: np.ndarray) -> Parameters:
+        """Returns what `info["parameters"]` shows. By default, that is zero where the step was not applied."""
+        return {name: (values.T * applied).T for name, values in parameters.items()}
+
+    def check_number(self, name: str, least: float, most: float = math.inf, ranges: bool = True) -> None:
+        """Raises an `Error` unless the field `name` is a number within the bounds or, with `ranges`, a range."""
         value = getattr(self, name)
         value = float(value) if isinstance(value, bool) and most == 1 else value
         ends = tuple(value) if ranges and isinstance(value, tuple | list) else (value, value)
@@ -49,70 +78,52 @@ class Degradation(ABC):
             raise Error(f"{type(self).__name__}: {name} cannot be {value!r}. Give a number {span}{either}.")
         object.__setattr__(self, name, ends if isinstance(value, list) else value)
 
-    def _check_choice(self, name: str, choices: Collection[str]) -> None:
-        checks.one_of(f"{type(self).__name__}: {name}", getattr(self, name), choices)
+    @staticmethod
+    def uniform(parameter: Parameter, keys: np.ndarray, stream: int = 0) -> np.ndarray:
+        """Draws a float from the range for each key. Draws with different numbers as `stream` are independent."""
+        low, high = ends_of(parameter)
+        return (low + (high - low) * uniform(keys, stream)).astype(np.float32)
 
-    def draw(self, keys: np.ndarray) -> Drawn:
-        """The parameters of the images with these keys."""
-        return {}
-
-    def zooms(self, drawn: Drawn, zooms: np.ndarray, scale: int) -> np.ndarray:
-        """Each image's size after this step, over the target's; from the same before it."""
-        return zooms
-
-    def reach(self, drawn: Drawn, before: np.ndarray, after: np.ndarray) -> np.ndarray | float:
-        """How far away, in target pixels, a pixel can be and still count. Is given the zooms."""
-        return 0
-
-    def report(self, drawn: Drawn, happens: np.ndarray) -> Drawn:
-        """For `info`: the parameters, with those of no effect where the step does not happen."""
-        return {name: values * happens for name, values in drawn.items()}
-
-    @abstractmethod
-    def apply(self, images: np.ndarray, drawn: Drawn, stage: Stage) -> np.ndarray:
-        """May overwrite `images`."""
+    @staticmethod
+    def integers(parameter: Parameter, keys: np.ndarray, stream: int = 0) -> np.ndarray:
+        """Like `uniform`, but it draws whole numbers, with both ends of the range included."""
+        low, high = map(round, ends_of(parameter))
+        return (low + (high + 1 - low) * uniform(keys, stream)).astype(np.int32)
 
 
 def ends_of(parameter: Parameter) -> tuple[float, float]:
     return parameter if isinstance(parameter, tuple) else (parameter, parameter)
 
 
-def draw_from(parameter: Parameter, keys: np.ndarray, stream: int) -> np.ndarray:
-    low, high = ends_of(parameter)
-    return (low + (high - low) * uniform(keys, stream)).astype(np.float32)
+def pad_kernels(kernels: np.ndarray, side: int) -> np.ndarray:
+    return np.pad(kernels, [(0, 0), *(((side - size) // 2,) * 2 for size in kernels.shape[1:])])
 
 
-def draw_whole(parameter: Parameter, keys: np.ndarray, stream: int) -> np.ndarray:
-    """Both ends are as likely as any number between them."""
-    low, high = map(round, ends_of(parameter))
-    return (low + (high + 1 - low) * uniform(keys, stream)).astype(np.int32)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Clip(Degradation):
-    """Clips to 0..255 and, if it `rounds`, rounds to whole levels, as saving in 8 bits does."""
+    """Clips to 0..255 and, with `rounds`, rounds to whole levels, as saving in 8 bits does."""
 
     rounds: bool = False
     is_pointwise = True
 
-    def apply(self, images: np.ndarray, drawn: Drawn, stage: Stage) -> np.ndarray:
+    def apply(self, images: np.ndarray, parameters: Parameters, context: StepContext) -> np.ndarray:
         np.clip(images, 0, 255, out=images)
         return np.rint(images, out=images) if self.rounds else images
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class UserFunction(Degradation):
-    function: Callable[[np.ndarray, np.random.Generator], Any]
+    function: DegradeFunction
 
-    def draw(self, keys: np.ndarray) -> Drawn:
+    def draw(self, keys: np.ndarray) -> Parameters:
         return {"seed": keys}
 
-    def report(self, drawn: Drawn, happens: np.ndarray) -> Drawn:
+    def report(self, parameters: Parameters, applied: np.ndarray) -> Parameters:
         return {}
 
-    def apply(self, images: np.ndarray, drawn: Drawn, stage: Stage) -> np.ndarray:
+    def apply(self, images: np.ndarray, parameters: Parameters, context: StepContext) -> np.ndarray:
         # A copy, since the function may return an array of its own that later steps must not overwrite.
-        result = np.array(self.function(images[0], np.random.default_rng(int(drawn["seed"][0]))), np.float32)
+        result = np.array(self.function(images[0], np.random.default_rng(int(parameters["seed"][0]))), np.float32)
         if result.ndim not in (2, 3) or not result.size:
             raise Error(f"{self.name} returned the shape {result.shape}. It must return an image, (height, width, C).")
         return np.atleast_3d(result)[None]

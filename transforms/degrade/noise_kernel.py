@@ -42,7 +42,7 @@ def _fma(_context: Any, _a: Any, _b: Any, _c: Any) -> Any:
 
 @_kernel(forceinline=True)
 def _minus_two_log(x: Any) -> Any:
-    """By the series of atanh. The library's logarithm would stop the loop from vectorising."""
+    """Computes -2 log(x) by the series of atanh. The library's logarithm would stop the loop from vectorising."""
     word = np.int32(_F(x).view(np.int32) - np.int32(_ROOT_HALF_BITS))
     mantissa = np.int32((word & np.int32(0x7FFFFF)) + np.int32(_ROOT_HALF_BITS)).view(_F)
     s = (mantissa - _F(1)) / (mantissa + _F(1))
@@ -81,7 +81,7 @@ def add_gaussian(images: np.ndarray, sigmas: np.ndarray, seeds: np.ndarray) -> N
 
 @_kernel()
 def _poisson(mean: float, seed: Any, position: int) -> tuple[float, int]:
-    """One count, and the next unused position: by inversion for small means, else by Hörmann's PTRS."""
+    """Returns one count and the next unused position. It uses inversion for small means, else Hörmann's PTRS."""
     if mean < 10:
         chance = (_bits(seed, position) + 0.5) * 2**-32
         count = 0.0
@@ -108,7 +108,7 @@ def _poisson(mean: float, seed: Any, position: int) -> tuple[float, int]:
 
 @_kernel()
 def _likely_counts(mean: float) -> tuple[int, int]:
-    """The first count and the end of those that are likelier than 2**-32."""
+    """Returns the start and the end of the range of counts that are likelier than 2**-32."""
     reach = 6.3 * math.sqrt(mean)
     return max(0, int(mean - reach)), int(mean + reach) + 9
 
@@ -154,7 +154,7 @@ def _draw_whole_levels(values: np.ndarray, tables: np.ndarray, seed: Any, start:
         values[i] -= _F(level)
         product = _index(_bits(seed, _index(start) + i)) * _index(width)
         slots[i], chances[i] = _W(level) * width + _W(product >> _index(32)), _W(product)
-    # Apart, so that the loop above vectorises.
+    # This loop is separate, so that the loop above vectorises.
     for i in range(size):
         entry = _index(entries[slots[i]])
         slots[i] = _W(entry) >> _W(16) if chances[i] < _W(entry >> _index(32)) else _W(entry) & _W(0xFFFF)
@@ -204,7 +204,7 @@ def apply_poisson(images: np.ndarray, peaks: np.ndarray, seeds: np.ndarray) -> N
 
 @_kernel("(float32[::1],)")
 def grey_levels(colours: np.ndarray) -> np.ndarray:
-    """The luma of RGB values, in whole levels, for which Poisson noise has tables."""
+    """Returns the luma of RGB values, rounded to the whole levels for which Poisson noise has tables."""
     levels = np.empty(len(colours) // 3, _F)
     for i in range(_index(len(levels))):
         at = _index(3) * i

@@ -1,34 +1,37 @@
 """Published degradation models, as lists of steps."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 from cropfeed.transforms.degrade.base import Clip
 from cropfeed.transforms.degrade.blur import Blur
-from cropfeed.transforms.degrade.chain import OneOf
+from cropfeed.transforms.degrade.chain import Degrade, OneOf
 from cropfeed.transforms.degrade.jpeg import Jpeg
 from cropfeed.transforms.degrade.noise import GaussianNoise, PoissonNoise
-from cropfeed.transforms.degrade.resize import Resize
+from cropfeed.transforms.degrade.resize import Resize, ResizeMethod
 
-_METHODS = ("area", "bilinear", "bicubic")
+_METHODS: tuple[ResizeMethod, ...] = ("area", "bilinear", "bicubic")
 _SIZES = (7, 21)
 
 
-def RealESRGAN() -> list[Any]:
+class RealESRGAN(list[Degrade]):
     """The second-order model of Wang, Xie, Dong and Shan, "Real-ESRGAN", 2021, with the settings for its ×4 model."""
-    jpeg = Jpeg((30, 95))
-    to_input = [Resize(method=_METHODS), Blur(kind="sinc", size=_SIZES, probability=0.8)]
-    return [
-        _blur(sigma=(0.2, 3), probability=1),
-        _resize((0.15, 1.5), "image", up_down_keep=(0.2, 0.7, 0.1)),
-        _noise(sigma=(1, 30), strength=(0.05, 3)),
-        jpeg,
-        _blur(sigma=(0.2, 1.5), probability=0.8),
-        _resize((0.3, 1.2), "input", up_down_keep=(0.3, 0.4, 0.3)),
-        _noise(sigma=(1, 25), strength=(0.05, 2.5)),
-        OneOf([Clip(), *to_input, jpeg], [jpeg, *to_input]),
-        Clip(rounds=True),
-    ]
+
+    def __init__(self) -> None:
+        jpeg = Jpeg((30, 95))
+        to_input: list[Degrade] = [Resize(method=_METHODS), Blur(kind="sinc", size=_SIZES, probability=0.8)]
+        steps: list[Degrade] = [
+            _blur(sigma=(0.2, 3), probability=1),
+            _resize((0.15, 1.5), "image", up_down_keep=(0.2, 0.7, 0.1)),
+            _noise(sigma=(1, 30), strength=(0.05, 3)),
+            jpeg,
+            _blur(sigma=(0.2, 1.5), probability=0.8),
+            _resize((0.3, 1.2), "input", up_down_keep=(0.3, 0.4, 0.3)),
+            _noise(sigma=(1, 25), strength=(0.05, 2.5)),
+            OneOf([Clip(), *to_input, jpeg], [jpeg, *to_input]),
+            Clip(rounds=True),
+        ]
+        super().__init__(steps)
 
 
 def _blur(sigma: tuple[float, float], probability: float) -> OneOf:
@@ -48,7 +51,9 @@ def _blur(sigma: tuple[float, float], probability: float) -> OneOf:
     return OneOf(*(step for step, _ in weighted), weights=[weight for _, weight in weighted])
 
 
-def _resize(span: tuple[float, float], of: str, up_down_keep: tuple[float, float, float]) -> OneOf:
+def _resize(
+    span: tuple[float, float], of: Literal["image", "input"], up_down_keep: tuple[float, float, float]
+) -> OneOf:
     return OneOf(*(Resize(factor, _METHODS, of=of) for factor in ((1, span[1]), (span[0], 1), 1)), weights=up_down_keep)
 
 

@@ -55,7 +55,7 @@ class ChromaGrid(NamedTuple):
 
 
 def to_rgb(planes: list[Image], width: int, coding: Coding, grid: ChromaGrid) -> Image:
-    """Gives uint8 for 8 bits, and otherwise uint16 with white at 65535. The planes' rows may be padded."""
+    """Returns uint8 for 8 bits, and otherwise uint16 with white at 65535. The planes' rows may be padded."""
     height, dtype = len(planes[0]), np.int16 if coding.bits == 8 else np.int32
     rows, row_weights = _chroma_rows(height, grid)
     weights = (row_weights.astype(dtype), _column_weights(grid).astype(dtype))
@@ -68,7 +68,7 @@ def to_rgb(planes: list[Image], width: int, coding: Coding, grid: ChromaGrid) ->
 
 @lru_cache
 def _chroma_rows(height: int, grid: ChromaGrid) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Gives for each row of the frame the chroma rows above and below it, and their weights."""
+    """Returns for each row of the frame the chroma rows above and below it, and their weights."""
     step, rows = grid.steps[0], np.arange(height)
     count = -(-height // step)
     fields = 2 if grid.is_interlaced and count > 1 else 1
@@ -82,7 +82,7 @@ def _chroma_rows(height: int, grid: ChromaGrid) -> tuple[NDArray[Any], NDArray[A
 
 @cache
 def _column_weights(grid: ChromaGrid) -> NDArray[Any]:
-    """Gives for each of the columns that share a sample the weights of the sample before, its own and the next."""
+    """Returns for each of the columns that share a sample the weights of the sample before, its own and the next."""
     step = grid.steps[1]
     position = (np.arange(step) - grid.siting[1] * (step - 1)) / step
     return np.round(np.maximum(1 - np.abs(position[:, None] - [-1, 0, 1]), 0) * _COLUMN_PARTS)
@@ -90,7 +90,7 @@ def _column_weights(grid: ChromaGrid) -> NDArray[Any]:
 
 @cache
 def _factors(coding: Coding) -> NDArray[Any]:
-    """Gives for each of R, G and B the factors of the three samples and an offset, in fixed point."""
+    """Returns for each of R, G and B the factors of the three samples and an offset, in fixed point."""
     unit, top = 2 ** (coding.bits - 8), 2**coding.bits - 1
     black, luma_span, chroma_span = (0, top, top) if coding.is_full_range else (16 * unit, 219 * unit, 224 * unit)
     if coding.matrix in _PLAIN_MATRICES:

@@ -10,11 +10,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
-import numpy as np
 from packaging.version import Version
 
 from cropfeed.errors import BadExample, Error
-from cropfeed.transforms.codecs.header import FileBytes, FileBytesIO, damaged, truncated
+from cropfeed.transforms.codecs.header import FileBytes, FileBytesIO, damaged, require_memory, truncated
 
 TIMED_FORMATS = frozenset({"mov", "matroska", "mpegts", "flv", "nut", "ivf", "yuv4mpegpipe", "mxf"})
 """Demuxers that give each frame's time of display, and can seek to it."""
@@ -22,14 +21,16 @@ TIMED_FORMATS = frozenset({"mov", "matroska", "mpegts", "flv", "nut", "ivf", "yu
 UNORDERED_FORMATS = frozenset({"avi", "asf"})
 """Demuxers that can seek, but know only the order of decoding."""
 
+LARGE_FRAME_PIXELS = 8 << 20
+"""A decoder that lacks memory may report damage, so damage is believed only while there is room for such a frame."""
+
 # Playlists and scripts, which name other files and addresses, are kept out by not being listed.
 _FORMATS = TIMED_FORMATS | UNORDERED_FORMATS | {"mpeg", "ogg", "dv", "h264", "hevc", "m4v", "mpegvideo", "obu"}
 _OPTIONS = {"format_whitelist": ",".join(sorted(_FORMATS)), "protocol_whitelist": "none"}
 
 # FFmpeg gives these when it gets no memory or cannot start a thread.
 _MACHINE_ERRORS = (errno.ENOMEM, errno.EAGAIN)
-_SPARE_BYTES = 256 << 20
-_NO_VIDEO = "is no video that cropfeed can read, or its header is damaged; replace it"
+_NO_VIDEO = "is not a video that cropfeed can read, or its header is damaged; replace it"
 
 _EBML, _SEGMENT, _CLUSTER = 0x1A45DFA3, 0x18538067, 0x1F43B675
 _BOXES_WITH_FRAMES = (b"mdat", b"moov", b"moof")
@@ -37,7 +38,7 @@ _TS_SYNC = b"G"
 
 
 def import_av() -> Any:
-    """Gives PyAV, which only those who read video files have to install."""
+    """Returns PyAV, which only those who read video files have to install."""
     try:
         return importlib.import_module("av")
     except ImportError as error:
@@ -65,7 +66,7 @@ class Video:
         self._container, self._source = container, source
 
     def packets(self) -> Iterator[Any]:
-        """Gives the stream's packets from where the file stands, in the order of decoding."""
+        """Returns the stream's packets from where the file stands, in the order of decoding."""
         for packet in self._container.demux(self.stream):
             if self._source.failure:
                 raise self._source.failure
@@ -94,20 +95,15 @@ def open_video(file: BinaryIO) -> Iterator[Video]:
     av, source = import_av(), FileBytes(file)
     # Before PyAV 19, a title that is not UTF-8 raises unless this is given. From 19 on there is no such argument.
     lenient = {"metadata_errors": "replace"} if Version(av.__version__).major < 19 else {}
-    with _blaming(source, lambda _: BadExample(_NO_VIDEO)):
+    with _translate_errors(source, lambda _: BadExample(_NO_VIDEO)):
         container = av.open(_QuietFile(source), container_options=_OPTIONS, **lenient)
-    with container, _blaming(source, damaged):
+    with container, _translate_errors(source, damaged):
         yield Video(container, source)
 
 
-def check_memory() -> None:
-    """Raises `MemoryError` if memory is short. A decoder that gets none may report damage, or drop a frame."""
-    np.empty(_SPARE_BYTES, np.uint8)
-
-
 @contextmanager
-def _blaming(source: FileBytes, verdict: Callable[[str], BadExample]) -> Iterator[None]:
-    """Raises what is really at fault: the storage, the machine or, only if neither is, the file's bytes."""
+def _translate_errors(source: FileBytes, make_error: Callable[[str], BadExample]) -> Iterator[None]:
+    """Raises the real cause of an error: the storage, the machine or, if neither has failed, the file's bytes."""
     try:
         yield
     except (import_av().FFmpegError, BadExample) as error:
@@ -115,8 +111,8 @@ def _blaming(source: FileBytes, verdict: Callable[[str], BadExample]) -> Iterato
             raise source.failure from None
         if getattr(error, "errno", None) in _MACHINE_ERRORS:
             raise MemoryError("FFmpeg got no memory, or could not start a thread") from error
-        check_memory()
-        raise error if isinstance(error, BadExample) else verdict(error.strerror) from None
+        require_memory(LARGE_FRAME_PIXELS)
+        raise error if isinstance(error, BadExample) else make_error(error.strerror) from None
     if source.failure:
         raise source.failure
 
@@ -186,7 +182,7 @@ def _check_elements(source: FileBytes) -> None:
 
 
 def _read_number(source: FileBytes, offset: int) -> tuple[int, int]:
-    """Gives an EBML number with its length marker, and its length."""
+    """Returns an EBML number with its length marker, and its length."""
     length = 9 - source.exactly(offset, 1)[0].bit_length()
     if length > 8:
         raise damaged(f"its structure breaks off at byte {offset}")

@@ -5,19 +5,20 @@ from contextlib import closing
 from typing import Any, BinaryIO, NamedTuple
 
 from cropfeed.errors import BadExample
+from cropfeed.messages import option
 from cropfeed.transforms.codecs.decode import Decoding
-from cropfeed.transforms.codecs.header import check_size, damaged
+from cropfeed.transforms.codecs.header import check_size, damaged, require_memory
 from cropfeed.transforms.image import Image
-from cropfeed.transforms.video.container import check_memory, check_whole, open_video
+from cropfeed.transforms.video.container import LARGE_FRAME_PIXELS, check_whole, open_video
 from cropfeed.transforms.video.pixels import Converter, check_convertible, header_of
-from cropfeed.transforms.video.scene_cuts import Summary, is_cut
+from cropfeed.transforms.video.scene_cuts import is_cut
 from cropfeed.transforms.video.timeline import decode_from, list_times, missing_frame
 
 _CONTAINER_SUFFIXES = "3g2 3gp asf avi dv f4v flv ivf m2t m2ts m4v mkv mov mp4 mpeg mpg mts mxf nut ogv ts vob webm wmv"
 _STREAM_SUFFIXES = "264 265 h264 h265 hevc m2v y4m"
 
 VIDEO_SUFFIXES = frozenset(f"{_CONTAINER_SUFFIXES} {_STREAM_SUFFIXES}".split())
-"""What marks a file as a video, in lower case. The format itself is known by content."""
+"""The suffixes of videos, in lower case. The format itself is recognised by its content."""
 
 _DEFAULT_DECODING = Decoding()
 
@@ -42,14 +43,14 @@ def scan(file: BinaryIO, decoding: Decoding = _DEFAULT_DECODING) -> VideoIndex:
     """Reads through a seekable file, and decodes only its first frame. The file is left at any position.
 
     Raises:
-        BadExample: The file is no whole video. The message is to follow its name. An error of the file itself is
+        BadExample: The file is not a complete video. The message follows its name. An error of the file itself is
             raised as it is.
     """
     check_whole(file)
     with open_video(file) as video:
         video.check_index()
         if video.has_side_alpha and decoding.alpha != "drop":
-            raise BadExample("has WebM's alpha channel, which cropfeed cannot read; give --alpha drop to ignore it")
+            raise BadExample(f"has WebM's alpha channel, which cropfeed cannot read; give {option('alpha', 'drop')}")
         times, keyframes = list_times(video)
     with closing(_frames_between(file, times[0], times[0], threads=1)) as frames:
         _, frame = next(frames)
@@ -64,7 +65,7 @@ def read_frames(
 ) -> Iterator[tuple[Callable[[], Image], bool]]:
     """Yields the frames at `times`, each with whether a scene cut lies between it and the next that is wanted.
 
-    A frame is a call that any thread may make to get an image as `decode` gives it. Neither the frames nor the cuts
+    Each frame is a function that returns the image, and any thread may call it. Neither the frames nor the cuts
     depend on `threads`, or on how the times of a file are divided among calls.
 
     Args:
@@ -80,14 +81,14 @@ def read_frames(
         converter = Converter(decoding, video.codec)
     wanted = iter(times if next_time is None else [*times, next_time])
     upcoming = next(wanted)
-    summary: Summary | None = None
+    thumbnail: Image | None = None
     held, cut = None, False
     with closing(_frames_between(file, times[0], times[-1] if next_time is None else next_time, threads)) as frames:
         for time, frame in frames:
-            previous, summary = summary, converter.summary(frame)
-            cut = cut or (previous is not None and is_cut(previous, summary))
+            previous, thumbnail = thumbnail, converter.thumbnail(frame)
+            cut = cut or (previous is not None and is_cut(previous, thumbnail))
             if time > upcoming:
-                check_memory()
+                require_memory(LARGE_FRAME_PIXELS)
                 raise missing_frame()
             if time == upcoming:
                 if held is not None:
@@ -98,12 +99,12 @@ def read_frames(
 
 
 def _frames_between(file: BinaryIO, first: int, last: int, threads: int) -> Generator[tuple[int, Any]]:
-    """Yields every frame from time `first` to time `last`, once it is known to be sound and like the others."""
+    """Yields every frame from time `first` to time `last`, once it is known to be undamaged and like the others."""
     header, latest = None, None
     with closing(decode_from(file, first, threads)) as frames:
         for time, frame in frames:
             if frame.is_corrupt or time is None or (latest is not None and time <= latest) or time > last:
-                check_memory()
+                require_memory(LARGE_FRAME_PIXELS)
                 raise damaged("a frame does not decode") if frame.is_corrupt else missing_frame()
             latest = time
             if time < first:
@@ -114,5 +115,5 @@ def _frames_between(file: BinaryIO, first: int, last: int, threads: int) -> Gene
             yield time, frame
             if time == last:
                 return
-    check_memory()
+    require_memory(LARGE_FRAME_PIXELS)
     raise missing_frame()

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from cropfeed.errors import BadExample
+from cropfeed.messages import option
 from cropfeed.transforms.codecs.colour import stretch
 from cropfeed.transforms.codecs.decode import Decoding, Header, as_stored
+from cropfeed.transforms.compare.thumbnails import Plane
 from cropfeed.transforms.image import Image
 from cropfeed.transforms.video.container import import_av
-from cropfeed.transforms.video.scene_cuts import Summary, summarise
+from cropfeed.transforms.video.scene_cuts import frame_thumbnail
 
 # Matrices by their numbers in ITU-T H.273. A stream of YUV that claims 0, which is RGB, has not filled in the tag.
 _UNTAGGED = (0, 2, 3)
@@ -66,18 +68,18 @@ class Converter:
         )
 
     def pixels(self, frame: Any) -> Callable[[], Image]:
-        """Gives a call that any thread may make, so that the thread which decodes is not held up by the arithmetic."""
+        """Returns a function that converts the frame. Another thread may call it, so that decoding is not held up."""
         colours, orientation = self._colours(frame), _orientation(frame)
         return lambda: as_stored(colours(), self._decoding, orientation)
 
-    def summary(self, frame: Any) -> Summary:
+    def thumbnail(self, frame: Any) -> Plane:
         """Reads luma where it lies in a plane of its own, so that a frame which is skipped is never converted."""
         if not (frame.format.name.startswith("yuv") and _PLANAR_FORMATS.fullmatch(frame.format.name)):
-            return summarise(self._colours(frame)()[..., :3])
-        return summarise(_planes(frame)[0][:, : frame.width], white=2 ** _bits(frame) - 1)
+            return frame_thumbnail(self._colours(frame)()[..., :3])
+        return frame_thumbnail(_planes(frame)[0][:, : frame.width], white=2 ** _bits(frame) - 1)
 
     def _colours(self, frame: Any) -> Callable[[], Image]:
-        """The call gives RGB, perhaps with alpha."""
+        """Returns a function that converts the frame to RGB, perhaps with alpha."""
         # Numba is slow to import, and a process that only scans files does not need it.
         from cropfeed.transforms.video import colour_kernel
 
@@ -124,7 +126,7 @@ class Converter:
 
 
 def _matrix(frame: Any, decoding: Decoding) -> str:
-    """Gives the matrix that the option names, or else the tag, or else the one that players assume at this size."""
+    """Returns the matrix that the option names, or else the tag, or else the one that players assume at this size."""
     if frame.format.is_rgb:
         return "gbr"
     if len(frame.format.components) < 3:
@@ -137,7 +139,7 @@ def _matrix(frame: Any, decoding: Decoding) -> str:
         name = _OTHER_MATRICES.get(frame.colorspace, f"number {frame.colorspace}")
         raise BadExample(
             f"has the colour matrix {name}, which cropfeed cannot convert; "
-            "convert the video to RGB or, if the tag is wrong, give --colour-matrix"
+            f"convert the video to RGB or, if the tag is wrong, give {option('colour_matrix')}"
         )
     return _MATRICES[frame.colorspace]
 
@@ -149,7 +151,7 @@ def _is_full_range(frame: Any, decoding: Decoding) -> bool:
 
 
 def _steps(frame: Any) -> tuple[int, int]:
-    """Gives how many rows and how many columns share a chroma sample."""
+    """Returns how many rows and how many columns share a chroma sample."""
     return 4 // frame.format.chroma_height(4), 4 // frame.format.chroma_width(4)
 
 
@@ -169,7 +171,7 @@ def _reformatted(reformatter: Any, frame: Any, interpolation: str = "BILINEAR", 
 
 
 def _planes(frame: Any) -> list[Image]:
-    """Gives the rows of each component, in place where that is possible. Rows may be padded at their ends."""
+    """Returns the rows of each component, in place where that is possible. Rows may be padded at their ends."""
     stored = np.dtype(f"{'>' if frame.format.is_big_endian else '<'}u{_itemsize(frame)}")
     planes = [
         np.frombuffer(plane, stored).reshape(plane.height, -1)[:: np.sign(plane.line_size)] for plane in frame.planes

@@ -5,26 +5,21 @@ some shift, with a zoom or a turn, lays the detail of one on the detail of the o
 """
 
 from collections.abc import Iterator
-from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
+from cropfeed.transforms.compare.thumbnails import Plane, band_pass, cross_correlate, normalise_contrast
 from cropfeed.transforms.image import Image
-
-Summary: TypeAlias = NDArray[np.float32]
-"""A thumbnail of a frame's brightness, on 0..255."""
 
 _WIDTH, _HEIGHT = 80, 48
 _SAMPLES_PER_SIDE = 4
 
-# In levels of 255: the change that is none, a step of a fade, a jump in brightness, detail too faint to count in full,
-# and the range of values in a bar.
-_UNCHANGED = 1.0
-_FADE = 8.0
-_FLASH = 48.0
-_FAINT = 1.0
-_BAR_RANGE = 4.0
+# These are in levels of 255.
+_UNCHANGED = 1.0  # a mean change that is too small to count
+_FADE = 8.0  # the largest step in brightness of a fade
+_FLASH = 48.0  # a jump in brightness that is always a cut
+_FAINT = 1.0  # detail that is too faint to count in full
+_BAR_RANGE = 4.0  # the range of values in a plain bar
 
 # The longest shift as a share of the frame, then the zooms and the degrees of turn that are tried with it.
 _REACH = 0.4
@@ -34,8 +29,8 @@ _MOTIONS = ((1.06, 0), (1, 3), (1.12, 0), (1.2, 0))
 _SAME_SCENE = 0.4
 
 
-def summarise(frame: Image, white: int | None = None) -> Summary:
-    """Shrinks an RGB or grey frame to what `is_cut` needs, at a cost that does not grow with its size.
+def frame_thumbnail(frame: Image, white: int | None = None) -> Plane:
+    """Shrinks an RGB or grey frame to a plane on 0..255 for `is_cut`, at a cost that does not grow with its size.
 
     `white` is the highest value, where that is not the highest of the type.
     """
@@ -46,10 +41,10 @@ def summarise(frame: Image, white: int | None = None) -> Summary:
     return (small.mean(axis=2) if small.ndim == 3 else small) * np.float32(255 / (white or np.iinfo(frame.dtype).max))
 
 
-def is_cut(before: Summary, after: Summary) -> bool:
+def is_cut(before: Plane, after: Plane) -> bool:
     """Whether a cut lies between two consecutive frames.
 
-    >>> black, white = (summarise(np.full((9, 16, 3), level, np.uint8)) for level in (0, 255))
+    >>> black, white = (frame_thumbnail(np.full((9, 16, 3), level, np.uint8)) for level in (0, 255))
     >>> is_cut(black, black), is_cut(black, white)
     (False, True)
     """
@@ -60,10 +55,10 @@ def is_cut(before: Summary, after: Summary) -> bool:
         return True
     if np.abs(change - brightening).mean() < _UNCHANGED and abs(brightening) < _FADE:
         return False
-    return not any(likeness > _SAME_SCENE for likeness in _likenesses(before, after))
+    return not any(correlation > _SAME_SCENE for correlation in _correlations(before, after))
 
 
-def _without_bars(before: Summary, after: Summary) -> tuple[Summary, Summary]:
+def _without_bars(before: Plane, after: Plane) -> tuple[Plane, Plane]:
     """Trims plain borders that both frames have, since their edges would match across any cut."""
     highest, lowest = np.maximum(before, after), np.minimum(before, after)
     spans = []
@@ -75,7 +70,7 @@ def _without_bars(before: Summary, after: Summary) -> tuple[Summary, Summary]:
     return before[*spans], after[*spans]
 
 
-def _likenesses(before: Summary, after: Summary) -> Iterator[float]:
+def _correlations(before: Plane, after: Plane) -> Iterator[float]:
     """Yields how well the detail matches under ever wider guesses of the motion, so most pairs need only the first."""
     first, second = _detail(before), _detail(after)
     yield float((first * second).sum()) / _energy(first, second)
@@ -85,31 +80,22 @@ def _likenesses(before: Summary, after: Summary) -> Iterator[float]:
         yield _best_correlation(first, _detail(_moved(after, zoom, degrees)))
 
 
-def _detail(summary: Summary) -> Summary:
-    """Gives fine detail at an even contrast, so that every part of the frame has one vote, however bright."""
+def _detail(thumbnail: Plane) -> Plane:
+    return normalise_contrast(band_pass(thumbnail, 0.7, 1.5), 2, _FAINT**2)
+
+
+def _moved(thumbnail: Plane, zoom: float, degrees: float) -> Plane:
     import cv2
 
-    fine = cv2.GaussianBlur(summary, (0, 0), 0.7) - cv2.GaussianBlur(summary, (0, 0), 1.5)
-    return fine / np.sqrt(cv2.GaussianBlur(fine * fine, (0, 0), 2) + _FAINT**2)
-
-
-def _moved(summary: Summary, zoom: float, degrees: float) -> Summary:
-    import cv2
-
-    height, width = summary.shape
+    height, width = thumbnail.shape
     matrix = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), degrees, zoom)
-    return np.asarray(cv2.warpAffine(summary, matrix, (width, height), borderMode=cv2.BORDER_REPLICATE), np.float32)
+    return np.asarray(cv2.warpAffine(thumbnail, matrix, (width, height), borderMode=cv2.BORDER_REPLICATE), np.float32)
 
 
-def _best_correlation(first: Summary, second: Summary) -> float:
-    """Gives the highest correlation over all shifts. Detail that a shift leaves unmatched counts against it."""
-    import cv2
-
-    down, across = (round(side * _REACH) for side in first.shape)
-    padded = cv2.copyMakeBorder(second, down, down, across, across, cv2.BORDER_CONSTANT)
-    best = cv2.matchTemplate(padded, first, cv2.TM_CCORR).max()
-    return float(best) / _energy(first, second)
+def _best_correlation(first: Plane, second: Plane) -> float:
+    """Returns the highest correlation over all shifts. Detail that a shift leaves unmatched counts against it."""
+    return float(cross_correlate(second, first, _REACH).max()) / _energy(first, second)
 
 
-def _energy(first: Summary, second: Summary) -> float:
+def _energy(first: Plane, second: Plane) -> float:
     return float(np.sqrt((first * first).sum() * (second * second).sum() + 1))

@@ -1,4 +1,4 @@
-"""Gives each frame of a video a time, and decodes from any of them.
+"""Returns each frame of a video a time, and decodes from any of them.
 
 A time is the container's timestamp where those can be trusted. Elsewhere frames are counted, and a time is
 `_COUNTED` plus the frame's number, so a time alone says how to find its frame.
@@ -16,15 +16,15 @@ _COUNTED = 1 << 62
 _VP8_SHOWN = 0x10
 
 
-class _Stamp(NamedTuple):
+class _Timestamp(NamedTuple):
     time: int
     is_key: bool
     is_shown: bool
 
 
 def list_times(video: Video) -> tuple[list[int], list[int]]:
-    """Gives the rising times of all frames that are shown, and the positions among them of the keyframes."""
-    stamps = [_Stamp(packet.pts, packet.is_keyframe, _is_shown(packet)) for packet in _from_first_keyframe(video)]
+    """Returns the rising times of all frames that are shown, and the positions among them of the keyframes."""
+    stamps = [_Timestamp(packet.pts, packet.is_keyframe, _is_shown(packet)) for packet in _from_first_keyframe(video)]
     shown = [stamp for stamp in stamps if stamp.is_shown]
     if shown and stamps[0].time is not None and _are_trusted(shown, video):
         # Frames shown before the first keyframe may refer to a part that was cut off.
@@ -63,7 +63,7 @@ def _from_first_keyframe(video: Video) -> Iterator[Any]:
         yield packet
 
 
-def _are_trusted(stamps: list[_Stamp], video: Video) -> bool:
+def _are_trusted(stamps: list[_Timestamp], video: Video) -> bool:
     """Whether timestamps, given in the order of decoding, tell frames apart and put them in the order of display."""
     times = [stamp.time for stamp in stamps]
     may_reorder = video.stream.codec_context.has_b_frames
@@ -86,7 +86,7 @@ def _decode(video: Video, packets: Iterable[Any], threads: int) -> Iterator[Any]
     decoder = video.stream.codec_context
     # Slice threads would switch off the concealment by which H.264 reports damage.
     decoder.thread_type, decoder.thread_count = "FRAME", threads
-    # Other decoders must be told to fail. H.264 would then also fail at the start of a sound open group of pictures.
+    # Other decoders must be told to fail. H.264 would then also fail at the start of a valid open group of pictures.
     detection = "crccheck" if decoder.name == "h264" else "crccheck+explode"
     # The older codecs leave the inverse DCT's rounding open, and FFmpeg would pick one by processor.
     decoder.options = {"err_detect": detection, "flags": "+bitexact", "idct": "simple"}
@@ -95,7 +95,7 @@ def _decode(video: Video, packets: Iterable[Any], threads: int) -> Iterator[Any]
 
 
 def _decode_timed(file: BinaryIO, time: int, threads: int) -> Iterator[tuple[int, Any]]:
-    """Seeks may land late, and keyframes may be falsely marked, so this goes further back until a start is sound."""
+    """Seeks may land late, and keyframes may be falsely marked, so this goes further back until a start is valid."""
     lead = 0
     while True:
         with open_video(file) as video:
@@ -106,7 +106,7 @@ def _decode_timed(file: BinaryIO, time: int, threads: int) -> Iterator[tuple[int
                 if keyframe is not None:
                     frames = _decode_after(video, keyframe, chain(following, packets), threads)
                     first = next(frames, None)
-                    if first is not None and (is_at_start or _is_sound_start(first, keyframe)):
+                    if first is not None and (is_at_start or _is_valid_start(first, keyframe)):
                         yield from ((frame.pts, frame) for frame in chain([first], frames))
                         return
             if is_at_start:
@@ -115,7 +115,7 @@ def _decode_timed(file: BinaryIO, time: int, threads: int) -> Iterator[tuple[int
 
 
 def _find_keyframe(packets: Iterator[Any], time: int, is_at_start: bool) -> tuple[Any, list[Any]]:
-    """Gives the last keyframe at or before `time`, or None, and the packets that were read after it."""
+    """Returns the last keyframe at or before `time`, or None, and the packets that were read after it."""
     keyframe = None
     following: list[Any] = []
     for packet in packets:
@@ -136,7 +136,7 @@ def _decode_after(video: Video, keyframe: Any, packets: Iterator[Any], threads: 
     return _decode(video, chain([keyframe], trailing), threads)
 
 
-def _is_sound_start(frame: Any, keyframe: Any) -> bool:
+def _is_valid_start(frame: Any, keyframe: Any) -> bool:
     kinds = import_av().video.frame.PictureType
     return frame.pts == keyframe.pts and frame.pict_type not in (kinds.P, kinds.B)
 

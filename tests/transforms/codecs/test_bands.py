@@ -10,7 +10,7 @@ import tifffile
 from test_decode import DEEP, RGB, RGBA, assert_bad, assert_decodes, bmp, noise, on_white, saved, tiff, written
 
 import cropfeed
-from cropfeed.transforms import decode as decoding
+from cropfeed.transforms.codecs import decode as decoding
 
 PLANES = RGB.transpose(2, 0, 1)
 STORED = Path(__file__).parents[2] / "data" / "stored-files"

@@ -20,7 +20,9 @@ import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import cropfeed
 from cropfeed.errors import BadExample, Error
+from cropfeed.messages import for_command
 from cropfeed.transforms.codecs.decode import IMAGE_SUFFIXES, Decoding, decode, probe
 
 FORMATS = Path(__file__).resolve().parents[4] / "shared" / "data" / "formats"
@@ -277,6 +279,8 @@ def test_bmp_with_runs_masks_and_a_short_palette():
     assert_decodes(bmp(3, -1, 8, b"\1\0\1\0", black_and_white), np.uint8([[255, 0, 255]]))
     runs = b"\3\1\0\0" + b"\0\3\0\1\0\0" + b"\0\1"
     assert_decodes(bmp(3, 2, 8, runs, black_and_white, compression=1), np.uint8([[0, 255, 0], [255] * 3]))
+    empty_row = b"\3\1\0\0" + b"\0\0" + b"\3\1\0\1"
+    assert_decodes(bmp(3, 3, 8, empty_row, black_and_white, compression=1), np.uint8([[255] * 3, [0] * 3, [255] * 3]))
     masks = struct.pack("<3I", 0xF800, 0x07E0, 0x001F)
     assert_decodes(bmp(2, 1, 16, b"\0\xf8\x1f\x04", masks, compression=3), np.uint8([[[255, 0, 0], [0, 130, 255]]]))
 
@@ -323,9 +327,24 @@ def test_numpy_arrays():
     assert_decodes(written(np.savez_compressed, image=RGB), RGB)
     floats = np.array([[-1.0001, 0, 1]])
     assert_decodes(written(np.save, floats), np.uint16([[0, 32768, 65535]]), float_range=(-1, 1))
-    assert_bad(written(np.save, floats), "from -1.0001 to 1; pass --float-range LOW HIGH")
-    assert_bad(written(np.save, floats), "outside --float-range 0 1", float_range=(0, 1))
+    assert_bad(written(np.save, floats), "from -1.0001 to 1; give black and white in float_range")
+    assert_bad(written(np.save, floats), r"outside float_range=\(0.0, 1.0\)", float_range=(0, 1))
     assert_bad(written(np.save, floats * np.nan), "NaN", float_range=(0, 1))
+
+
+def test_every_version_of_the_npy_header_is_read():
+    for version in ((1, 0), (2, 0), (3, 0)):
+        assert_decodes(written(np.lib.format.write_array, RGB, version), RGB)
+    from_python_2 = SAMPLES["npy"].replace(b"(24, 40, 3), }   ", b"(24L, 40L, 3L), }")
+    assert from_python_2 != SAMPLES["npy"]
+    assert_decodes(from_python_2, RGB)
+
+
+def test_read_image_keeps_both_spellings_of_an_option(tmp_path):
+    np.save(tmp_path / "floats.npy", np.ones((2, 2)))
+    with pytest.raises(BadExample, match=r" float_range$") as caught:
+        cropfeed.read_image(tmp_path / "floats.npy")
+    assert for_command(caught.value.text).endswith(" --float-range")
 
 
 REFUSED_BY_HEADER = [
@@ -339,6 +358,7 @@ REFUSED_BY_HEADER = [
     (b"P6 60000 60000 255\n", "200 megapixels"),
     (zipped(npy_header((60000, 60000))), "200 megapixels"),
     (zipped(npy_header((2, 2)) + bytes(1 << 20)), "not of the size"),
+    (b"\x93NUMPY\2\0\xff\xff\xff\xff{", "is damaged"),
     (written(np.save, np.array([[{}]])), "pickled"),
     (written(np.save, RGB.astype(int)), "int64 values"),
     (written(np.save, RGB.transpose(2, 0, 1)), "shape .3, 24, 40.*transpose"),
@@ -411,9 +431,9 @@ def test_threads_decode_what_one_thread_does():
 
 
 def test_wrong_options_name_the_option():
-    with pytest.raises(Error, match="--alpha is 'black'"):
+    with pytest.raises(Error, match=r"^alpha cannot be 'black'"):
         Decoding(alpha="black")
-    with pytest.raises(Error, match="--float-range is"):
+    with pytest.raises(Error, match=r"^float_range cannot be"):
         Decoding(float_range=(1, 1))
 
 

@@ -11,10 +11,11 @@ import pytest
 import simplejpeg
 import tifffile
 from making import run_python
+from test_bands import STORED
 from test_decode import SAMPLES, saved, tiff, written
-from test_decode_bands import STORED
 
 import cropfeed
+from cropfeed.transforms.codecs import png_kernel
 
 CODECS = {
     "png": (png_kernel, "unfilter"),

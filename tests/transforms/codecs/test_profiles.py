@@ -126,7 +126,7 @@ def test_profiles_that_give_the_same_colours_agree(reasons):
 @pytest.mark.parametrize("name", DISAGREEING)
 def test_a_pair_in_two_colour_spaces_is_bad_and_both_are_named(reasons, name):
     assert re.search(DISAGREEING[name][2], reasons[name])
-    assert re.search(f"low/{name}.png has .* but high/{name}.png has .*--to-srgb", reasons[name])
+    assert re.search(f"low/{name}.png has .* but high/{name}.png has .*to_srgb=True", reasons[name])
 
 
 def test_every_stacked_input_is_compared(tmp_path):

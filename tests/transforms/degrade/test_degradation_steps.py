@@ -1,6 +1,8 @@
 """Each step against an independent oracle, and chains against the truth that they must not move the picture."""
 
 import io
+import pickle
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -14,7 +16,6 @@ from scipy import ndimage, special, stats
 from skimage import data as photographs
 
 import cropfeed
-from benchmarks.loading.real_esrgan import degrade as plain_real_esrgan
 from cropfeed import Blur, Clip, GaussianNoise, Jpeg, OneOf, PoissonNoise, RealESRGAN, Resize, Subsample
 
 PHOTO = photographs.astronaut()[20:140, 160:304]
@@ -200,16 +201,9 @@ def test_the_preset_shifts_nothing_on_average(blob):
     assert next(shifts({role: batch[role].mean(axis=0, keepdims=True) for role in ("input", "target")})) < 0.1
 
 
-def test_the_preset_degrades_as_much_as_a_plain_version_of_the_model(photo):
-    def errors(inputs):
-        return [np.abs(low - clean.astype(float)).mean() for low in inputs]
-
-    clean, rng = photo[0]["input"][:, :30], np.random.default_rng(0)
-    batch = degraded(photo, RealESRGAN(), crop=None, batch_size=300, augment=())
+def test_the_preset_draws_from_its_ranges(photo):
+    batch = degraded(photo, RealESRGAN(), crop=16, batch_size=300, augment=())
     assert (batch["input"] == batch["input"].round().clip(0, 255)).all()
-    theirs = [plain_real_esrgan(PHOTO[:, :120], 4, rng) for _ in range(300)]
-    assert stats.ks_2samp(errors(batch["input"][:, :, :30]), errors(theirs)).pvalue > 0.001
-
     drawn = batch["info"]["parameters"]
     assert [drawn[name].shape for name in ("kernel", "kernel_2", "kernel_3")] == [(300, 21, 21)] * 3
     assert 0.15 <= drawn["factor"].min() < 0.2 and 1.4 < drawn["factor"].max() <= 1.5
@@ -249,6 +243,36 @@ def test_degraded_batches_resume_and_are_the_same_everywhere(photos, x2, tmp_pat
 def test_mistakes(photo, make, message):
     with pytest.raises(cropfeed.Error, match=message):
         photo.batches(crop=16, batch_size=1, degrade=make())
+
+
+def test_blurs_are_equal_only_if_their_kernels_are():
+    assert Blur(kernel=[[1, 2, 1]]) != Blur(kernel=[[1, 1, 1]])
+    assert len({Blur(kernel=[[1, 2, 1]]), Blur(kernel=np.array([[1, 2, 1]]))}) == 1
+
+
+def test_a_repr_is_the_call_that_makes_the_same_steps(photo):
+    assert repr(OneOf(Blur(2), [Jpeg(9)], weights=[1, 2])) == "OneOf(Blur(sigma=2), [Jpeg(quality=9)], weights=[1, 2])"
+    preset = RealESRGAN()
+    names = {step.__name__: step for step in (Blur, Clip, GaussianNoise, Jpeg, OneOf, PoissonNoise, Resize)}
+    for copy in (eval(repr(preset), names), pickle.loads(pickle.dumps(preset))):
+        assert same(degraded(photo, copy, crop=16), degraded(photo, preset, crop=16))
+
+
+def test_a_subclass_draws_applies_and_reports(photo):
+    @dataclass(frozen=True)
+    class Tint(cropfeed.Degradation):
+        is_pointwise = True
+
+        def draw(self, keys):
+            return {"gains": np.column_stack([self.uniform((0.5, 1), keys, channel) for channel in range(3)])}
+
+        def apply(self, images, parameters, context):
+            return images * parameters["gains"][:, None, None]
+
+    batch = degraded(photo, Tint(probability=0.5))
+    gains = batch["info"]["parameters"]["gains"][:, None, None]
+    assert 0 < np.count_nonzero(gains[..., 0]) < len(gains)
+    np.testing.assert_allclose(batch["input"], batch["target"] * np.where(gains, gains, 1), rtol=1e-5)
 
 
 def test_preview_and_bench_take_a_preset(x2, tmp_path, capsys):

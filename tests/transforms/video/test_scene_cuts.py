@@ -6,14 +6,14 @@ import pytest
 from tests.videos import pan, photo, read_video, write_video
 
 from cropfeed.transforms.image import widen
-from cropfeed.transforms.video.scene_cuts import is_cut, summarise
+from cropfeed.transforms.video.scene_cuts import frame_thumbnail, is_cut
 
 SCENES = ("astronaut", "coffee", "chelsea", "rocket", "camera", "brick", "grass", "gravel", "coins")
 each_scene = pytest.mark.parametrize("name", SCENES)
 
 
 def cut_between(before, after):
-    return is_cut(summarise(before), summarise(after))
+    return is_cut(frame_thumbnail(before), frame_thumbnail(after))
 
 
 def view(name, zoom=1.0, degrees=0):

@@ -98,7 +98,7 @@ def test_options_override_the_tags():
 
 @pytest.mark.parametrize("tag", range(10, 15))
 def test_other_matrices_are_refused(tag):
-    with pytest.raises(BadExample, match=r"has the colour matrix .* --colour-matrix"):
+    with pytest.raises(BadExample, match=r"has the colour matrix .* colour_matrix"):
         pixels(encoded(random_frame(), colorspace=str(tag)))
 
 
@@ -164,7 +164,7 @@ def test_alpha_is_composited_on_white_or_dropped(pixel_format, top, white):
 
 def test_the_alpha_of_webm_is_not_dropped_unasked():
     data = encoded(random_frame("yuva420p"), "libvpx-vp9", "webm")
-    with pytest.raises(BadExample, match="--alpha drop"):
+    with pytest.raises(BadExample, match="alpha='drop'"):
         pixels(data)
     assert_rounded(pixels(data, alpha="drop"), by_the_standard(decoded(data)))
 
