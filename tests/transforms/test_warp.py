@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import cv2
 import numpy as np
 import pytest
-from tests.making import noise
-from tests.videos import pan, photo
+from making import noise
+from videos import pan, photo
 
 from cropfeed.transforms.image import widen
 from cropfeed.transforms.warp import warp_onto

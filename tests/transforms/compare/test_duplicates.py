@@ -26,11 +26,11 @@ def random_prints(count):
 
 @pytest.fixture
 def comparisons(monkeypatch):
-    counts = []
+    counts, are_alike = [], duplicates.are_alike
 
     def counting(first, second):
         counts.append(len(first))
-        return duplicates.are_alike(first, second)
+        return are_alike(first, second)
 
     monkeypatch.setattr(duplicates, "are_alike", counting)
     return counts

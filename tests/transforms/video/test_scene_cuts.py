@@ -3,7 +3,7 @@ from itertools import combinations, pairwise
 import cv2
 import numpy as np
 import pytest
-from tests.videos import pan, photo, read_video, write_video
+from videos import pan, photo, read_video, write_video
 
 from cropfeed.transforms.image import widen
 from cropfeed.transforms.video.scene_cuts import frame_thumbnail, is_cut

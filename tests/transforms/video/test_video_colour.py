@@ -6,6 +6,7 @@ import os
 import av
 import numpy as np
 import pytest
+import videos
 from hypothesis import given
 from hypothesis import strategies as st
 from making import run_python
@@ -188,7 +189,7 @@ def test_a_processor_without_vector_instructions_gives_the_same_bytes(tmp_path):
     paths = [tmp_path / codec for codec in ("libx264", "mpeg2video", "mpeg4")]
     for path in paths:
         path.write_bytes(encoded(random_frame(size=(48, 208)), path.name))
-    settings = {"NUMBA_CPU_NAME": "generic", "PYTHONPATH": os.path.dirname(__file__)}
+    settings = {"NUMBA_CPU_NAME": "generic", "PYTHONPATH": os.path.dirname(videos.__file__)}
     result = run_python("-c", ON_A_PLAIN_PROCESSOR, *paths, env=os.environ | settings)
     assert result.returncode == 0, result.stderr
     for path in paths:

@@ -203,7 +203,7 @@ def test_sound_is_no_video(tmp_path, with_cover):
 def test_playlists_and_other_text_are_refused(video, tmp_path, monkeypatch, text):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "other.ts").write_bytes(video("open.ts"))
-    with pytest.raises(BadExample, match="is no video"):
+    with pytest.raises(BadExample, match="is not a video"):
         scan(io.BytesIO(text.encode()))
 
 
