@@ -45,7 +45,7 @@ class Problem(NamedTuple):
 BLANK_TARGET = Problem("blank", "The target is blank.")
 
 
-class Verdict(IntEnum):
+class Outcome(IntEnum):
     UNKNOWN = 0
     """There is too little to see."""
     MATCHED = 1
@@ -57,27 +57,27 @@ class Verdict(IntEnum):
 
 
 class Comparison(NamedTuple):
-    verdict: Verdict
+    outcome: Outcome
     shift: tuple[float, float] = (math.nan, math.nan)
     """As in `Problem`. It is NaN where no shift could be measured."""
 
     @property
     def is_in_place(self) -> bool:
         """Whether the pixels show that the pair is aligned, which is more than showing no fault."""
-        return self.verdict == Verdict.MATCHED and math.hypot(*self.shift) <= TOLERANCE
+        return self.outcome == Outcome.MATCHED and math.hypot(*self.shift) <= TOLERANCE
 
     @property
     def problem(self) -> Problem | None:
-        match self.verdict:
-            case Verdict.SHIFTED:
+        match self.outcome:
+            case Outcome.SHIFTED:
                 # Adding zero turns -0.0 into 0.0.
                 down, right = (round(float(part), 1) + 0.0 for part in self.shift)
                 return Problem("misaligned", f"The input lies {in_words(self.shift)} the target.", (down, right))
-            case Verdict.TURNED:
+            case Outcome.TURNED:
                 return Problem("mismatched", "The input is flipped or turned against the target.")
-            case Verdict.DIFFERENT:
+            case Outcome.DIFFERENT:
                 return Problem("mismatched", "The input and the target show different scenes.")
-            case Verdict.BLANK_INPUT:
+            case Outcome.BLANK_INPUT:
                 return Problem("blank", "The input is blank.")
         return None
 
@@ -113,18 +113,18 @@ def compare(input: Image, target: Image, scale: int) -> Comparison:
     input, target = _inside_bars(input, target, scale)
     quick = measure_shift(input, target, scale, np.zeros(2, np.int64), _QUICK_PIXELS)
     if quick and quick.significance > _SURE_TILES and _is_surely_small(quick):
-        return _comparison(Verdict.MATCHED, quick.shift)
+        return _comparison(Outcome.MATCHED, quick.shift)
     return _compare_thoroughly(input, target, scale)
 
 
 def compare_edges(input: Image, target: Image, scale: int) -> Comparison:
     """Compares where the two have edges, which is all that a mask, a depth map or a negative shares with a picture."""
     found = compare(edges(input, *input.shape[:2]), edges(target, *input.shape[:2]), 1)
-    return _comparison(found.verdict, np.multiply(found.shift, scale))
+    return _comparison(found.outcome, np.multiply(found.shift, scale))
 
 
-def _comparison(verdict: Verdict, shift: NDArray[np.float64]) -> Comparison:
-    return Comparison(verdict, (float(shift[0]), float(shift[1])))
+def _comparison(outcome: Outcome, shift: NDArray[np.float64]) -> Comparison:
+    return Comparison(outcome, (float(shift[0]), float(shift[1])))
 
 
 def _inside_bars(input: Image, target: Image, scale: int) -> tuple[Image, Image]:
@@ -144,21 +144,21 @@ def _compare_thoroughly(input: Image, target: Image, scale: int) -> Comparison:
     is_near = scene is not None and np.abs(scene.shift).max() <= _NEAR + scene.pixel
     # A picture may hide in the grain of a very dark input, which only its target can reveal.
     if not (scene and (scene.is_found_in_place or (scene.is_found and is_near))) and is_blank(input):
-        return Comparison(Verdict.BLANK_INPUT)
+        return Comparison(Outcome.BLANK_INPUT)
     if scene is None or scene.is_featureless:
-        return Comparison(Verdict.UNKNOWN)
+        return Comparison(Outcome.UNKNOWN)
     if scene.is_turned:
-        return Comparison(Verdict.TURNED)
+        return Comparison(Outcome.TURNED)
     tiles = _refine_shift(input, target, scale, scene.shift if scene.is_found or is_near else np.zeros(2))
     if tiles and _is_credible(tiles, scene):
         if _is_surely_large(tiles) and _is_overruled(tiles, scene):
-            return Comparison(Verdict.MATCHED)
-        return _comparison(Verdict.SHIFTED if _is_surely_large(tiles) else Verdict.MATCHED, tiles.shift)
+            return Comparison(Outcome.MATCHED)
+        return _comparison(Outcome.SHIFTED if _is_surely_large(tiles) else Outcome.MATCHED, tiles.shift)
     if scene.is_found and scene.correlation_in_place < 0.6 * scene.correlation:
-        return _comparison(Verdict.SHIFTED, scene.shift)
+        return _comparison(Outcome.SHIFTED, scene.shift)
     if scene.is_found or scene.is_found_in_place:
-        return Comparison(Verdict.MATCHED)
-    return Comparison(Verdict.DIFFERENT if scene.is_conclusive else Verdict.UNKNOWN)
+        return Comparison(Outcome.MATCHED)
+    return Comparison(Outcome.DIFFERENT if scene.is_conclusive else Outcome.UNKNOWN)
 
 
 def _is_credible(tiles: TileMatch, scene: SceneMatch) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from cropfeed.pipelines.audit.examine import IDENTITY, middle_input
 from cropfeed.pipelines.audit.findings import AuditedSplit, NumberedFinding, StoredExample, look_up
-from cropfeed.transforms.compare.duplicates import are_copies, close_view, find_groups, join_groups
+from cropfeed.transforms.compare.duplicates import are_copies, find_groups, join_groups, prepare_comparison
 from cropfeed.transforms.image import Image
 from cropfeed.transforms.pair_checks import Problem
 from cropfeed.transforms.threads import chunked, map_in_order
@@ -131,7 +131,7 @@ def _same_pictures(alike: list[_Candidate]) -> list[list[_Candidate]]:
         return exact
     # Evaluation pictures come first, so that in a large group they are the ones that the rest are compared with.
     exact.sort(key=lambda copies: all(_is_training(copy.example.split) for copy in copies))
-    return _merged(exact, lambda copies: [close_view(copies[0].picture())], lambda first, second: True)
+    return _merged(exact, lambda copies: [prepare_comparison(copies[0].picture())], lambda first, second: True)
 
 
 def _merged(
@@ -181,7 +181,7 @@ def _same_inputs(copies: list[_Candidate]) -> list[list[_Candidate]]:
 
     def views_of(group: list[_Candidate]) -> list[np.ndarray]:
         stack, target = group[0].view("input"), group[0].view("target")
-        return [close_view(image) for image in np.dsplit(stack, stack.shape[2] // target.shape[2])]
+        return [prepare_comparison(image) for image in np.dsplit(stack, stack.shape[2] // target.shape[2])]
 
     # Where two clips have exactly the same targets, nothing was resized or recompressed, so only exact inputs count.
     targets = {clip: {copy.checksum for copy in own} for clip, own in _by(copies, lambda copy: copy.clip).items()}

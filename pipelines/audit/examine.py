@@ -60,7 +60,7 @@ def examine(split: AuditedSplit, shard: range, cores: int | None) -> Examined:
     has_input = recipe.has_given_input(source)
 
     def examine_rows(rows: list[int]) -> Examined:
-        miniatures, brightness, identities, shows_something, blank_targets, comparisons = [], [], [], [], [], []
+        thumbnails, brightness, identities, shows_something, blank_targets, comparisons = [], [], [], [], [], []
         for row in rows:
             number, target = split.first_number + row, stored.view(row, "target")
             inputs = _inputs(stored, row) if has_input else []
@@ -69,19 +69,19 @@ def examine(split: AuditedSplit, shard: range, cores: int | None) -> Examined:
                 blank_targets.append(number)
             if inputs and split.against is None:
                 comparisons.append(compare_inputs(inputs, target, stored.manifest.scale))
-            small = duplicates.miniature(target)
+            small = duplicates.thumbnail(target)
             brightness.append(small.mean())
             # Different photographs often have the same mask.
             by_input = bool(inputs) and is_mask(target) and not all(map(is_mask, inputs))
             picture = middle_input(stored, row) if by_input else target
-            miniatures.append(duplicates.miniature(picture) if by_input else small)
+            thumbnails.append(duplicates.thumbnail(picture) if by_input else small)
             shows_something.append(not (is_blank(picture) if by_input else target_is_blank))
-            checksums = duplicates.checksum(picture, miniatures[-1]), duplicates.checksum(inputs[0]) if inputs else 0
+            checksums = duplicates.checksum(picture, thumbnails[-1]), duplicates.checksum(inputs[0]) if inputs else 0
             clip = stored.index.rows["clip"][row] if recipe.has_frames else row
             identities.append((number, clip, by_input, *checksums))
         candidates = np.empty(len(rows), CANDIDATE)
         candidates[[name for name, _ in IDENTITY]] = np.array(identities, IDENTITY)
-        prints = candidates["print"] = duplicates.fingerprints(miniatures)
+        prints = candidates["print"] = duplicates.fingerprints(thumbnails)
         pairs = [Pairs(source.splits[0], candidates["number"].copy(), np.array(comparisons))] if comparisons else []
         return Examined(
             candidates[duplicates.has_pattern(prints) & shows_something], blank_targets, pairs, np.array(brightness)

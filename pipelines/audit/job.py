@@ -14,7 +14,7 @@ from cropfeed.pipelines.audit.findings import BRIGHTNESS_EDGES, AuditedSplit, au
 from cropfeed.pipelines.audit.pairs import judge_pairs
 from cropfeed.pipelines.dofns import Chunk, count_metric, items_of, step
 from cropfeed.pipelines.scan import ScanJob
-from cropfeed.transforms.compare.duplicates import TABLES, deal
+from cropfeed.transforms.compare.duplicates import TABLES, partition
 from cropfeed.transforms.threads import usable_cores
 
 FINGERPRINTS_PER_PART = 500_000
@@ -45,7 +45,7 @@ def _examine(shard: tuple[AuditedSplit, range], parts: int, job: ScanJob) -> Ite
     split, rows = shard
     candidates, blank_targets, pairs, brightness = examine(split, rows, job.threads)
     count_metric("examples_examined", len(rows))
-    for part, positions in deal(candidates["print"], parts):
+    for part, positions in partition(candidates["print"], parts):
         yield part, candidates[positions]
     if split.against is None:
         yield TaggedOutput("seen", (Chunk(blank_targets), Chunk(pairs), np.histogram(brightness, BRIGHTNESS_EDGES)[0]))

@@ -18,21 +18,21 @@ from cropfeed.transforms.pair_checks import (
     BLANK_TARGET,
     TOLERANCE,
     Comparison,
+    Outcome,
     Problem,
-    Verdict,
     compare,
     compare_edges,
     in_words,
 )
 
-_COMPARISON = np.dtype([("verdict", np.uint8), ("shift", np.float32, 2)])
+_COMPARISON = np.dtype([("outcome", np.uint8), ("shift", np.float32, 2)])
 _MEASURED = np.dtype(
     [("brightness", _COMPARISON), ("edges", _COMPARISON), ("input_is_mask", bool), ("target_is_mask", bool)]
 )
 """What is known of one input and its target. Edges are compared only where brightness shows a fault."""
 
-_ONE_SCENE = (Verdict.MATCHED, Verdict.SHIFTED)
-_MISMATCHES = (Verdict.TURNED, Verdict.DIFFERENT)
+_ONE_SCENE = (Outcome.MATCHED, Outcome.SHIFTED)
+_MISMATCHES = (Outcome.TURNED, Outcome.DIFFERENT)
 
 # If this share of the pairs have only their edges in common, the input is another kind of image than the target.
 _OTHER_KIND_SHARE = 0.25
@@ -63,8 +63,8 @@ def compare_inputs(inputs: list[Image], target: Image, scale: int) -> np.ndarray
     """Gives one row of `Pairs.measured`."""
     row, target_is_blank = [], is_blank(target)
     for image in inputs:
-        found = Comparison(Verdict.UNKNOWN) if target_is_blank else compare(image, target, scale)
-        by_edges = compare_edges(image, target, scale) if found.verdict in (Verdict.SHIFTED, *_MISMATCHES) else found
+        found = Comparison(Outcome.UNKNOWN) if target_is_blank else compare(image, target, scale)
+        by_edges = compare_edges(image, target, scale) if found.outcome in (Outcome.SHIFTED, *_MISMATCHES) else found
         row.append((found, by_edges, is_mask(image), is_mask(target)))
     return np.array(row, _MEASURED)
 
@@ -96,9 +96,9 @@ def _judge_source(numbers: np.ndarray, measured: np.ndarray, scale: int) -> Iter
     measured = measured[:, _inputs_to_judge(measured, scale)]
     is_other_kind = _is_other_kind(measured[:, 0], scale)
     found = measured["edges" if is_other_kind else "brightness"]
-    verdicts = found["verdict"].max(axis=1)
-    is_mismatched, is_matched = np.isin(verdicts, _MISMATCHES), np.isin(verdicts, _ONE_SCENE)
-    is_faulty = (verdicts == Verdict.BLANK_INPUT) & (not (is_other_kind and _are_masks(measured[:, 0])))
+    outcomes = found["outcome"].max(axis=1)
+    is_mismatched, is_matched = np.isin(outcomes, _MISMATCHES), np.isin(outcomes, _ONE_SCENE)
+    is_faulty = (outcomes == Outcome.BLANK_INPUT) & (not (is_other_kind and _are_masks(measured[:, 0])))
     if not is_other_kind and is_matched.sum() >= _LEAST_MATCHING_SHARE * (is_matched | is_mismatched).sum():
         is_faulty |= is_mismatched
     elif is_mismatched.any():
@@ -107,8 +107,8 @@ def _judge_source(numbers: np.ndarray, measured: np.ndarray, scale: int) -> Iter
             "scene. That can be right for masks and depth maps, so none is left out. Check how they are paired."
         )
         yield NumberedFinding(Problem("mismatched", detail), numbers[is_mismatched].tolist(), [])
-    for number, verdict in zip(numbers[is_faulty].tolist(), verdicts[is_faulty].tolist(), strict=True):
-        yield from _alone(number, Comparison(Verdict(verdict)))
+    for number, outcome in zip(numbers[is_faulty].tolist(), outcomes[is_faulty].tolist(), strict=True):
+        yield from _alone(number, Comparison(Outcome(outcome)))
     yield from _judge_shifts(numbers[is_matched], found[is_matched], scale, is_other_kind)
 
 
@@ -119,15 +119,15 @@ def _alone(number: int, found: Comparison) -> Iterator[NumberedFinding]:
 
 def _are_masks(column: np.ndarray) -> bool:
     """Whether the inputs are masks, judging by those that are not blank."""
-    return _mostly(column["input_is_mask"][column["brightness"]["verdict"] != Verdict.BLANK_INPUT])
+    return _mostly(column["input_is_mask"][column["brightness"]["outcome"] != Outcome.BLANK_INPUT])
 
 
 def _is_other_kind(column: np.ndarray, scale: int) -> bool:
     """Whether an input's brightness is no guide to the target's, as when one of them is a mask or a depth map."""
-    column = column[~np.isin(column["brightness"]["verdict"], (Verdict.UNKNOWN, Verdict.BLANK_INPUT))]
+    column = column[~np.isin(column["brightness"]["outcome"], (Outcome.UNKNOWN, Outcome.BLANK_INPUT))]
     brightness, edges = column["brightness"], column["edges"]
-    disagree = np.isin(brightness["verdict"], _MISMATCHES) | (_length(brightness["shift"] - edges["shift"]) > scale)
-    by_edges_only = disagree & np.isin(edges["verdict"], _ONE_SCENE)
+    disagree = np.isin(brightness["outcome"], _MISMATCHES) | (_length(brightness["shift"] - edges["shift"]) > scale)
+    by_edges_only = disagree & np.isin(edges["outcome"], _ONE_SCENE)
     has_one_mask = column["input_is_mask"] != column["target_is_mask"]
     return _mostly(has_one_mask) or bool(by_edges_only.sum() > max(1, _OTHER_KIND_SHARE * len(column)))
 
@@ -142,7 +142,7 @@ def _inputs_to_judge(measured: np.ndarray, scale: int) -> list[int]:
         if not (_are_masks(measured[:, column]) or _is_other_kind(measured[:, column], scale))
     ]
     columns = pictures or [column for column in columns if not _are_masks(measured[:, column])] or columns
-    matches = np.isin(found["verdict"], _ONE_SCENE).sum(axis=0)
+    matches = np.isin(found["outcome"], _ONE_SCENE).sum(axis=0)
     near = (_length(found["shift"]) <= _NEAR * scale).sum(axis=0)
     best = max(columns, key=lambda column: (near[column], matches[column]))
     views = [column for column in pictures if near[best] and near[column] >= 0.75 * near[best]]
@@ -162,7 +162,7 @@ def _judge_shifts(numbers: np.ndarray, found: np.ndarray, scale: int, by_edges: 
     ways = [found["shift"].mean(axis=1), *found["shift"].swapaxes(0, 1)]
     ways = [shifts for shifts in ways if _mostly(_length(shifts) <= TOLERANCE)] or ways[:1]
     shifts = ways[0]
-    is_shifted = (found["verdict"] == Verdict.SHIFTED).any(axis=1) & (_length(np.array(ways)) > TOLERANCE).all(axis=0)
+    is_shifted = (found["outcome"] == Outcome.SHIFTED).any(axis=1) & (_length(np.array(ways)) > TOLERANCE).all(axis=0)
     if not is_shifted.any():
         return
     is_usual = is_shifted & (_is_usual(shifts, scale) | (by_edges & (_length(shifts) <= _LOOSE_EDGES * scale)))
@@ -170,7 +170,7 @@ def _judge_shifts(numbers: np.ndarray, found: np.ndarray, scale: int, by_edges: 
         yield NumberedFinding(_usual_shift(shifts[is_usual], len(numbers)), numbers[is_usual].tolist(), [])
     is_odd = is_shifted & ~is_usual
     for number, (down, right) in zip(numbers[is_odd].tolist(), shifts[is_odd].tolist(), strict=True):
-        yield from _alone(number, Comparison(Verdict.SHIFTED, (down, right)))
+        yield from _alone(number, Comparison(Outcome.SHIFTED, (down, right)))
 
 
 def _is_usual(shifts: np.ndarray, scale: int) -> np.ndarray:

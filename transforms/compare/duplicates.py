@@ -38,7 +38,7 @@ _COSINES = np.cos(np.pi * np.outer(_STEPS, np.arange(_SIDE) + 0.5) / _SIDE)
 _WEIGHTS = np.hypot(*np.meshgrid(_STEPS, _STEPS)).ravel()[1:]
 
 
-def miniature(image: Image) -> np.ndarray:
+def thumbnail(image: Image) -> np.ndarray:
     """Returns a small grey square on 0..255, whatever the shape and depth. It reads only some rows of a tall image."""
     height = len(image)
     if height > 2 * _MOST_ROWS:
@@ -66,7 +66,7 @@ def are_alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Says which pairs, from two equally long arrays of fingerprints, are of one picture.
 
     >>> ramp = np.arange(256, dtype=np.uint8).reshape(16, 16, 1)
-    >>> a, b, c = np.split(fingerprints([miniature(x) for x in (ramp, ramp.repeat(3, 1), ramp[::-1])]), 3)
+    >>> a, b, c = np.split(fingerprints([thumbnail(x) for x in (ramp, ramp.repeat(3, 1), ramp[::-1])]), 3)
     >>> are_alike(a, b).item(), are_alike(a, c).item()
     (True, False)
     """
@@ -85,7 +85,7 @@ def checksum(image: Image, small: np.ndarray | None = None) -> int:
     return of_grid << 32 | zlib.crc32(b"" if small is None else small.data)
 
 
-def close_view(image: Image) -> np.ndarray:
+def prepare_comparison(image: Image) -> np.ndarray:
     """Prepares an image for `are_copies`: YCrCb or grey on 0..255, at a size that still shows small print."""
     size = [min(side, _CLOSE_SIDE) for side in image.shape[1::-1]]
     view = cv2.resize(np.require(image, requirements="A"), size, interpolation=cv2.INTER_AREA).astype(np.float32)
@@ -136,7 +136,7 @@ def _parts_of(codes: np.ndarray, parts: int) -> np.ndarray:
     return ((codes >> (_CODE_BITS - _BUCKET_BITS)) * TABLES + np.arange(TABLES)) * 2654435761 // 65536 % parts
 
 
-def deal(prints: np.ndarray, parts: int) -> Iterator[tuple[int, np.ndarray]]:
+def partition(prints: np.ndarray, parts: int) -> Iterator[tuple[int, np.ndarray]]:
     """Yields the number of each part of the search, with the positions of the fingerprints in its buckets."""
     owners = _parts_of(_codes(prints), parts)
     part, position = np.divmod(np.unique(owners * len(prints) + np.arange(len(prints))[:, None]), len(prints) or 1)

@@ -10,7 +10,7 @@ import numpy as np
 from cropfeed.transforms.compare.flatness import is_blank, is_mask
 from cropfeed.transforms.compare.thumbnails import brightness
 from cropfeed.transforms.image import Image
-from cropfeed.transforms.pair_checks import TOLERANCE, Comparison, Verdict, compare
+from cropfeed.transforms.pair_checks import TOLERANCE, Comparison, Outcome, compare
 
 Corner = tuple[int, int]
 """The row and column of the target at which the input's view begins."""
@@ -50,7 +50,7 @@ class Placement:
     def is_likely(self, corner: Corner) -> bool:
         """As `is_confirmed`, but a shift within the error of a noisy measurement is allowed."""
         found = self._compare(corner)
-        return found.verdict == Verdict.MATCHED and not math.isnan(found.shift[0]) and not self._is_stretched
+        return found.outcome == Outcome.MATCHED and not math.isnan(found.shift[0]) and not self._is_stretched
 
     def is_measurable(self) -> bool:
         """False if the target is so plain or small that not even a perfect input could confirm a chop."""
@@ -69,7 +69,7 @@ class Placement:
         whole = self._compare((0, 0))
         # The end alone has few tiles, so the whole picture must be shifted the same way.
         agrees = math.hypot(*whole.shift) > _SLACK / 2 and self._is_within_spare(whole)
-        return agrees and any(one.verdict == Verdict.SHIFTED and self._is_within_spare(one) for one in (whole, end))
+        return agrees and any(one.outcome == Outcome.SHIFTED and self._is_within_spare(one) for one in (whole, end))
 
     def shows_the_whole(self) -> bool:
         """Whether the input is the whole target, resized by some other factor than `scale`."""
@@ -78,7 +78,7 @@ class Placement:
     def find(self) -> Corner | None:
         """Returns the corner that the pixels confirm, if it is not far from the centre."""
         found = self._compare(self.centres[0])
-        if found.verdict != Verdict.SHIFTED:
+        if found.outcome != Outcome.SHIFTED:
             return None
         top, left = np.rint(np.subtract(self.centres[0], found.shift)).clip(0, self.spare).astype(int).tolist()
         return (top, left) if self.is_confirmed((top, left)) else None
@@ -96,7 +96,7 @@ class Placement:
         drift = np.subtract(last.shift, first.shift)
         # If the whole target was squeezed into the input, the spare pixels add up along the way from end to end.
         squeeze = np.multiply(self.spare, np.divide(self._end_size, self.inputs[0].shape[:2]) - 1)
-        is_sure = Verdict.SHIFTED in (first.verdict, last.verdict) or math.hypot(*drift) > 2 * TOLERANCE
+        is_sure = Outcome.SHIFTED in (first.outcome, last.outcome) or math.hypot(*drift) > 2 * TOLERANCE
         return is_sure and math.dist(drift, squeeze) < math.hypot(*squeeze) / 2
 
     @property
@@ -112,13 +112,13 @@ class Placement:
             inputs = [image[top : top + height, left : left + width] for image in inputs]
             target = target[top * scale : (top + height) * scale, left * scale : (left + width) * scale]
         if is_blank(target):
-            return Comparison(Verdict.UNKNOWN)
+            return Comparison(Outcome.UNKNOWN)
         found = [self._without_subsampling(compare(image, target, scale)) for image in inputs]
         # Two views of a scene may lie on either side of their target.
         down, right = np.mean([one.shift for one in found], axis=0).tolist()
         if math.hypot(down, right) <= TOLERANCE:
-            return Comparison(Verdict.MATCHED, (down, right))
-        return min(found, key=lambda one: (one.verdict not in (Verdict.MATCHED, Verdict.SHIFTED), one.verdict))
+            return Comparison(Outcome.MATCHED, (down, right))
+        return min(found, key=lambda one: (one.outcome not in (Outcome.MATCHED, Outcome.SHIFTED), one.outcome))
 
     def _pictures(self) -> list[Image]:
         """The inputs that should line up with the target: not masks, and of three frames only the middle one."""
@@ -129,5 +129,5 @@ class Placement:
         """At an even scale, `target[::scale, ::scale]` lies off by half a pixel more than any chop could cause."""
         offset = (self.scale - 1) / 2
         if self.scale % 2 == 0 and math.dist(found.shift, (offset, offset)) < _SLACK:
-            return Comparison(Verdict.MATCHED, (0.0, 0.0))
+            return Comparison(Outcome.MATCHED, (0.0, 0.0))
         return found

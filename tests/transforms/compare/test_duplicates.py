@@ -7,14 +7,14 @@ from planting import spoiled_copy
 from skimage import data
 
 from cropfeed.transforms.compare import duplicates
-from cropfeed.transforms.compare.duplicates import TABLES, deal, find_groups, join_groups
+from cropfeed.transforms.compare.duplicates import TABLES, find_groups, join_groups, partition
 from cropfeed.transforms.image import widen
 
 PHOTOGRAPHS = ("astronaut", "brick", "camera", "chelsea", "coffee", "coins", "grass", "gravel", "moon", "rocket")
 
 
 def prints_of(images):
-    return duplicates.fingerprints([duplicates.miniature(np.atleast_3d(image)) for image in images])
+    return duplicates.fingerprints([duplicates.thumbnail(np.atleast_3d(image)) for image in images])
 
 
 def random_prints(count):
@@ -69,7 +69,7 @@ def test_unlike_pictures_are_not_all_compared(comparisons):
 def test_parts_together_find_what_one_search_finds():
     prints = np.tile(random_prints(200), 2)
     groups = np.arange(400)
-    for part, positions in deal(prints, 50):
+    for part, positions in partition(prints, 50):
         assert len(positions) < 400
         groups = join_groups(groups, positions, positions[find_groups(prints[positions], part, 50)])
     assert groups.tolist() == list(range(200)) * 2
