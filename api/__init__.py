@@ -14,7 +14,8 @@ from cropfeed.results import AuditResult, BuildReport, Finding, Statistics
 
 if TYPE_CHECKING:
     from cropfeed.loader.dataset import Dataset, open
-    from cropfeed.loader.on_device import to_float
+    from cropfeed.loader.numpy_batches import Batches
+    from cropfeed.loader.outputs import to_float
     from cropfeed.loader.tf_data import eval_dataset, train_dataset
     from cropfeed.pipelines.audit import audit
     from cropfeed.pipelines.build import build
@@ -34,7 +35,8 @@ __version__ = "0.1.0"
 
 _MODULES = {
     "loader.dataset": ("Dataset", "open"),
-    "loader.on_device": ("to_float",),
+    "loader.numpy_batches": ("Batches",),
+    "loader.outputs": ("to_float",),
     "loader.tf_data": ("eval_dataset", "train_dataset"),
     "pipelines.audit": ("audit",),
     "pipelines.build": ("build",),
@@ -55,6 +57,7 @@ __all__ = [
     "AuditResult",
     "BadExample",
     "BadExamples",
+    "Batches",
     "Blur",
     "BuildReport",
     "Clip",

@@ -1,22 +1,32 @@
 """What `cropfeed bench` and `cropfeed preview` show."""
 
 import json
-from dataclasses import asdict
+import os
+import resource
+import time
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from cropfeed import checks
 from cropfeed.cli.display import say
 from cropfeed.errors import Error, explain_os_errors
-from cropfeed.loader.dataset import Dataset
-from cropfeed.loader.measuring import measure
+from cropfeed.loader.dataset import Dataset, mixture_of
+from cropfeed.loader.options import TrainOptions
 from cropfeed.messages import size_text
+from cropfeed.transforms.threads import usable_cores
+
+_BUSY = 0.7
+"""The share of its cores above which the loader counts as limited by them."""
+_BLOCK_BYTES = 512
 
 
 def loader_options(
     data: Dataset, crop: int | None, batch_size: int, preset: str | None, scale: int | None
 ) -> dict[str, Any]:
-    options = data.usual_options(scale) | {"batch_size": batch_size} | ({"crop": crop} if crop else {})
+    from cropfeed.loader.preview import usual_options
+
+    options = usual_options(mixture_of(data), scale) | {"batch_size": batch_size} | ({"crop": crop} if crop else {})
     if preset:
         from cropfeed.transforms.degrade.presets import PRESETS
 
@@ -25,17 +35,17 @@ def loader_options(
 
 
 def save_preview(data: Dataset, options: dict[str, Any], path: str) -> None:
-    from cropfeed.loader.sheet import draw_sheet
+    from cropfeed.loader.preview import draw_preview
 
     if not path.lower().endswith(".png"):
         raise Error(f"--out cannot be {path}. Give a name that ends in .png.")
     with explain_os_errors():
-        Path(path).write_bytes(draw_sheet(data, options))
+        Path(path).write_bytes(draw_preview(mixture_of(data), options))
     say(f"Saved {path}.")
 
 
 def show_bench(data: Dataset, options: dict[str, Any], seconds: float, as_json: bool) -> None:
-    found = measure(data, options, seconds)
+    found = _measure(data, options, seconds)
     if as_json:
         print(json.dumps(asdict(found), indent=2))
         return
@@ -45,3 +55,70 @@ def show_bench(data: Dataset, options: dict[str, Any], seconds: float, as_json: 
     )
     say(f"{found.busy_cores:.1f} of {found.usable_cores} cores busy, {reads}")
     say(f"The limit is the {found.limit}. {found.advice}")
+
+
+@dataclass(frozen=True)
+class LoaderSpeed:
+    samples_per_second: float
+    busy_cores: float
+    usable_cores: int
+    disk_bytes_per_second: float
+    network_bytes_per_second: float
+    limit: str
+    advice: str
+
+
+def fits_in_memory(size: int) -> bool:
+    """Says whether so many bytes fit, with room left for the trainer."""
+    return size < 0.75 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def _measure(data: Dataset, options: dict[str, Any], seconds: float) -> LoaderSpeed:
+    """Measures what the loader delivers on this host, and works out what limits it."""
+    from cropfeed.loader.fill import make_filler
+    from cropfeed.loader.numpy_batches import Batches
+
+    filler = make_filler(mixture_of(data), TrainOptions(**options))
+    splits = filler.mixture.splits
+
+    def counters() -> list[float]:
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        fetched = sum(split.shards.fetched_bytes for split in splits)
+        return [time.perf_counter(), time.process_time(), usage.ru_inblock * _BLOCK_BYTES, fetched]
+
+    # The first batch waits for compiling, and those behind it were made meanwhile.
+    batches = iter(Batches(filler))
+    queued = (filler.threads + 2) * filler.run_length
+    for _ in range(queued):
+        next(batches)
+    before, count = counters(), 0
+    while count < queued or time.perf_counter() < before[0] + seconds:
+        next(batches)
+        count += 1
+    elapsed, *used = (now - then for now, then in zip(counters(), before, strict=True))
+    busy, disk, network = (amount / elapsed for amount in used)
+    cores = min(usable_cores(), filler.threads)
+    is_waiting = busy < _BUSY * cores
+    limit = "network" if is_waiting and network else "disk" if is_waiting and disk else "processor"
+    raw_bytes = sum(split.raw_bytes() for split in splits)
+    advice = _advice(limit, splits[0].entry.encoding, raw_bytes, filler.settings.degrade is not None)
+    return LoaderSpeed(count * filler.settings.batch_size / elapsed, busy, cores, disk, network, limit, advice)
+
+
+def _advice(limit: str, encoding: str, raw_bytes: int, degrades: bool) -> str:
+    if limit == "network":
+        smaller = "" if encoding == "tiles" else "Build with --encoding tiles, which fetches only a crop's bytes. "
+        return f"{smaller}Give the loader a cache= folder, or more threads=."
+    if limit == "disk":
+        if encoding == "raw" and fits_in_memory(raw_bytes):
+            return "The dataset fits in memory, so this will rise as the page cache fills."
+        if encoding != "tiles":
+            return "Build with --encoding tiles, which reads only a crop's bytes."
+        return "Give the loader more threads=, or move the dataset to a faster disk."
+    if encoding != "raw" and fits_in_memory(raw_bytes):
+        return "Decoding takes time, and the pixels would fit in memory: build with --encoding raw."
+    if encoding == "source":
+        return "Each crop decodes a whole image. Build with --encoding tiles."
+    if encoding == "tiles" or degrades:
+        return "The work is spread over the cores; more of them would be faster."
+    return 'This is about as fast as memory can be written. dtype="uint8" writes a quarter of the bytes.'

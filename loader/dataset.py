@@ -1,22 +1,21 @@
-"""`cropfeed.open`: a built dataset, without TensorFlow."""
+"""Opens a built dataset without TensorFlow. Numba is imported only once batches are asked for."""
 
 import operator
-import warnings
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from cropfeed import checks
 from cropfeed.errors import Error
-from cropfeed.loader.mixture import Addresses, Mixture, read_manifests, split_names
-from cropfeed.loader.options import LoaderOptions, usual_crop
+from cropfeed.loader.mixture import Addresses, Mixture, read_manifests
+from cropfeed.loader.options import EvalOptions, TrainOptions
+from cropfeed.loader.settings import resolve
 from cropfeed.loader.windows import WindowIndex
-from cropfeed.messages import printable
+from cropfeed.options import takes_options
 from cropfeed.storage.base import Address
 from cropfeed.transforms.image import Image
 
 if TYPE_CHECKING:
-    from cropfeed.loader.fill import BatchFiller
     from cropfeed.loader.numpy_batches import Batches
 
 
@@ -25,28 +24,29 @@ class UnknownKey(Error, KeyError):
 
 
 class Dataset:
-    """The examples of one split. `data[0]` and `data[key]` give one as it is stored, by role."""
+    """The examples of one split, from `cropfeed.open`. `data[0]` and `data[key]` give the stored images by role."""
 
     def __init__(
         self, path: Addresses, split: str | None = None, cache: Address | None = None, cache_size: float | None = None
     ) -> None:
-        self._datasets, self._split = read_manifests(path, cache, cache_size), split
-        self.catalog = Mixture(self._datasets, split, "looking")
+        self._mixture = Mixture(read_manifests(path, cache, cache_size), split, "looking")
 
     def __repr__(self) -> str:
-        places = ", ".join(f"{split.name} of {split.storage.root}" for split in self.catalog.splits)
+        places = ", ".join(f"{split.name} of {split.storage.root}" for split in self._mixture.splits)
         return f"<cropfeed.Dataset: {len(self):,} examples in {places}>"
 
     def __len__(self) -> int:
-        return len(self.catalog)
+        return len(self._mixture)
 
     @property
     def keys(self) -> list[str]:
-        return self.catalog.keys
+        """The names of the examples, in their order."""
+        return self._mixture.keys
 
     @property
     def scale(self) -> int:
-        return self.catalog.manifest.scale
+        """How many times as wide a target is as its input."""
+        return self._mixture.manifest.scale
 
     @cached_property
     def _numbers_by_key(self) -> dict[str, int | None]:
@@ -68,8 +68,8 @@ class Dataset:
                 raise UnknownKey(f"The key {which!r} is {problem}.")
         elif not -len(self) <= (number := operator.index(which)) < len(self):
             raise IndexError(f"There is no example {number}: the dataset has {len(self):,}.")
-        split, number = self.catalog.locate(number % len(self))
-        return {role: split.image(number, role) for role in self.catalog.manifest.channels}
+        split, number = self._mixture.locate(number % len(self))
+        return {role: split.image(number, role) for role in self._mixture.manifest.channels}
 
     def __iter__(self) -> Iterator[dict[str, Image]]:
         return (self[number] for number in range(len(self)))
@@ -77,68 +77,47 @@ class Dataset:
     def steps_per_epoch(
         self, batch_size: int, *, crop: int | tuple[int, int] | None = None, hosts: int = 1, frames: int | None = None
     ) -> int:
-        """The steps that show every example or window once, rounded up. With `crop`, smaller images are not counted."""
+        """Counts the steps that show each example or window once, rounded up. Images under `crop` do not count."""
         per_step = checks.whole_number("batch_size", batch_size, 1) * checks.whole_number("hosts", hosts, 1)
-        options = LoaderOptions.checked(
-            {"crop": crop, "frames": frames, "outputs": "target"}, self._datasets, training=False
-        )
-        return -(
-            -sum(
-                WindowIndex(split, options.crop, False, "skip", options.frames, False, training=True).count
-                for split in self.catalog.splits
-            )
-            // per_step
-        )
+        options = TrainOptions(crop=crop, batch_size=1, frames=frames, outputs="target", small="skip", augment=())
+        settings = resolve(options, self._mixture.datasets)
+        windows = sum(WindowIndex(split, settings, number).count for number, split in enumerate(self._mixture.splits))
+        return -(-windows // per_step)
 
+    @takes_options(TrainOptions)
     def batches(self, **options: Any) -> "Batches":
-        """The batches of `cropfeed.train_dataset`, with the same options, as NumPy arrays."""
+        """Serves the batches of `cropfeed.train_dataset` as NumPy arrays."""
+        from cropfeed.loader.fill import make_filler
         from cropfeed.loader.numpy_batches import Batches
 
-        return Batches(self.filler(options, training=True))
+        return Batches(make_filler(self._mixture, TrainOptions(**options)))
 
+    @takes_options(EvalOptions)
     def eval_batches(self, **options: Any) -> "Batches":
-        """The batches of `cropfeed.eval_dataset`, with the same options, as NumPy arrays."""
+        """Serves the batches of `cropfeed.eval_dataset` as NumPy arrays."""
+        from cropfeed.loader.fill import make_filler
         from cropfeed.loader.numpy_batches import Batches
 
-        return Batches(self.filler(options, training=False))
-
-    def usual_options(self, scale: int | None = None) -> dict[str, Any]:
-        """Training options that suit any dataset: for looking at it."""
-        splits = self.catalog.splits
-        shortest = min(
-            int(split.index.rows[f"target/{side}"].min()) for split in splits for side in ("height", "width")
-        )
-        crop = usual_crop(shortest, checks.whole_number("scale", scale or self.scale, 1, 64))
-        return {"crop": crop, "batch_size": 16, "small": "skip", "split": splits[0].name, "scale": scale}
+        return Batches(make_filler(self._mixture, EvalOptions(**options)))
 
     def _repr_png_(self) -> bytes:
         """A notebook shows what `cropfeed preview` does."""
-        from cropfeed.loader.sheet import draw_sheet
+        from cropfeed.loader.preview import draw_preview, usual_options
 
-        return draw_sheet(self, self.usual_options())
+        return draw_preview(self._mixture, usual_options(self._mixture))
 
-    def filler(self, options: dict[str, Any], training: bool) -> "BatchFiller":
-        """What the front ends are built on."""
-        checked = LoaderOptions.checked(options, self._datasets, training)
-        split, purpose = options.get("split") or self._split, "training" if training else "evaluation"
-        is_open = split_names(self._datasets, split, purpose) == [one.name for one in self.catalog.splits]
-        catalog = self.catalog if is_open else Mixture(self._datasets, split, purpose)
-        # Only now, since Numba takes a moment to import and looking at examples does not need it.
-        from cropfeed.loader.fill import BatchFiller
 
-        filler = BatchFiller(catalog, checked)
-        for problem in filler.schedule.left_out if options.get("small") is None else ():
-            warnings.warn(printable(f'{problem} They are left out; small="skip" silences this.'), stacklevel=3)
-        return filler
+def mixture_of(data: Dataset) -> Mixture:
+    """Gives cropfeed's own commands what lies behind a dataset."""
+    return data._mixture
 
 
 def open(
     path: Addresses, split: str | None = None, *, cache: Address | None = None, cache_size: float | None = None
 ) -> Dataset:
-    """Opens a split of the dataset at `path`; or of a list of paths, or a dict of paths and weights, as one.
+    """Opens a split of the dataset at `path`. A list of paths, or a dict of paths and weights, is opened as one.
 
-    Without `split` it shows `train`, and `eval_batches` reads `val`, else `test`, else the only split. It never
-    mixes `train` with other splits. `cache` is a local folder that keeps up to `cache_size` megabytes of a remote
-    dataset.
+    Without `split` it shows `train`, and `eval_batches` reads `val`, else `test`, else the only split.
+    `cache` is a local folder that keeps up to `cache_size` megabytes of a remote dataset.
     """
     return Dataset(path, split, cache, cache_size)

@@ -1,5 +1,11 @@
-"""Makes the batch of a pass and a step. Both front ends call this, from any number of threads."""
+"""Makes the batch of a pass and a step. Every front end calls this, from any number of threads.
 
+Steps are planned in blocks, which leaves a step almost no Python to run. They are handed to a front end in runs of
+several, since a hand-over costs as much as a batch. Neither blocks, runs nor threads change a batch.
+"""
+
+import math
+import warnings
 import weakref
 from functools import lru_cache, partial
 from typing import NamedTuple
@@ -7,157 +13,199 @@ from typing import NamedTuple
 import numpy as np
 
 from cropfeed.errors import Error
-from cropfeed.loader.batch_writer import BatchWriter
-from cropfeed.loader.crop_kernel import HFLIP, TRANSPOSE, VFLIP
+from cropfeed.loader.crop_kernel import HFLIP, OUTPUT_BYTES, TRANSPOSE, VFLIP
+from cropfeed.loader.crops import BatchWriter, CropReader
 from cropfeed.loader.degrade import Degrader
 from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.options import LoaderOptions
 from cropfeed.loader.outputs import IMAGE_NAMES, ArraySpec
-from cropfeed.loader.pace import choose_pace
-from cropfeed.loader.reading import Reading, with_margins
 from cropfeed.loader.schedule import Samples, Schedule
+from cropfeed.loader.settings import LoaderSettings, resolve
+from cropfeed.messages import printable
 from cropfeed.transforms.degrade.chain import Draws
+from cropfeed.transforms.threads import usable_cores
 
 _SAMPLES_PER_BLOCK = 2048
-"""Steps are planned in blocks, which leaves a step almost no Python to run."""
 _ENDLESS = 1 << 62
 _FIRST = slice(0, 1)
+_THREADS_THAT_COPY = 4
+"""More threads would only wait for memory."""
+_THREADS_THAT_COMPUTE = 32
+_THREADS_THAT_WAIT = 12
+"""These wait for a network. Each asks for all the bytes of its coming batches at once."""
+_FEWEST_THREADS = 2
+_BYTES_IN_FLIGHT = 160_000_000
+_RUNS_WAITING = 3
+"""Beside the runs being made, one is ready, one is being served, and TensorFlow has yet to let go of one."""
+_SAMPLES_PER_RUN = {"raw": 2048, "tiles": 128, "source": 1}
+"""Runs are shorter where a sample takes more work, since a long run would delay the first batch and the exit."""
+_SLOW_SAMPLES_PER_RUN = 64
+"""This holds for samples that are degraded or fetched."""
+_GUESSED_SIDE = 2048
 
 
-class _Copy(NamedTuple):
-    """An output that is stored pixels."""
+class _StoredOutput(NamedTuple):
+    """An output that is cropped from a stored role, and not degraded."""
 
     role: str
     scale: int
     is_window: bool
     """Otherwise it is the middle frame."""
-    painter: BatchWriter
+    writer: BatchWriter
 
 
-class _Block(NamedTuple):
+class _PlannedBlock(NamedTuple):
     samples: Samples
-    readings: dict[str, Reading]
+    readers: dict[str, CropReader]
     draws: dict[str, Draws]
 
 
 class BatchFiller:
-    def __init__(self, catalog: Mixture, options: LoaderOptions) -> None:
-        self.catalog, self.options = catalog, options
-        self.schedule = Schedule(catalog, options)
-        if self.schedule.steps is not None and options.start_step > self.schedule.steps:
+    def __init__(self, mixture: Mixture, settings: LoaderSettings) -> None:
+        self.mixture, self.settings = mixture, settings
+        self.schedule = Schedule(mixture, settings)
+        if self.schedule.steps is not None and settings.start_step > self.schedule.steps:
             raise Error(
-                f"start_step={options.start_step} is past the end: there are {self.schedule.steps} steps. "
+                f"start_step={settings.start_step} is past the end: there are {self.schedule.steps} steps. "
                 "Lower it, or raise epochs."
             )
-        names = [name for name in IMAGE_NAMES if name in options.outputs.names]
-        self._made = [name for name in names if name != "target" and options.degrade]
-        self._copies = {name: self._copy_for(name) for name in names if name not in self._made}
-        self._degrader = Degrader(options, catalog) if options.degrade else None
+        names = [name for name in IMAGE_NAMES if name in settings.outputs.names]
+        self._degraded = [name for name in names if name != "target" and settings.degrade]
+        self._stored = {name: self._stored_output(name) for name in names if name not in self._degraded}
+        self._degrader = Degrader(settings, mixture) if settings.degrade else None
         first = self._plan(self.schedule.first_sample())
         if self._degrader:
-            self._degrader.rehearse(first.readings["target"].read(_FIRST), first.samples, first.draws["input"])
+            self._degrader.learn_shape(first.readers["target"].read(_FIRST), first.samples, first.draws["input"])
         self.specs = self._specs(first)
-        """Of the flat arrays that `fill` returns."""
-        self.threads, self.run_length = choose_pace(catalog, options, self.specs.values(), bool(self.schedule.size))
-        self._steps_per_block = self.run_length * max(1, _SAMPLES_PER_BLOCK // (self.run_length * options.batch_size))
+        """The shapes and types of the flat arrays that `fill` returns."""
+        self.threads, self.run_length = self._choose_threads_and_run_length()
+        self._steps_per_block = self.run_length * max(1, _SAMPLES_PER_BLOCK // (self.run_length * settings.batch_size))
         # The cache refers to this object weakly: a cycle would keep its buffers until a full garbage collection.
         self._block = lru_cache(4)(partial(BatchFiller._plan_block, weakref.proxy(self)))
 
-    def __reduce__(self) -> tuple[type, tuple[Mixture, LoaderOptions]]:
-        return BatchFiller, (self.catalog, self.options)
+    def __reduce__(self) -> tuple[type, tuple[Mixture, LoaderSettings]]:
+        return BatchFiller, (self.mixture, self.settings)
 
-    def _copy_for(self, name: str) -> _Copy:
-        manifest, options = self.catalog.manifest, self.options
+    def _stored_output(self, name: str) -> _StoredOutput:
+        manifest, settings = self.mixture.manifest, self.settings
         # With degrade=(), or frames alone, an input is the clean picture.
-        role = "target" if options.degrade is not None else name
+        role = "target" if settings.degrade is not None else name
         if role not in manifest.channels:
             raise Error(
                 f"This {manifest.recipe} dataset stores no {name!r}. "
                 "Leave it out of outputs, or make it with degrade, as in degrade=cropfeed.GaussianNoise(sigma=25)."
             )
-        is_window = options.stack == "time" or (name != "target" and not (role == "input" and manifest.is_warped))
-        frames = options.frames if is_window else 1
-        painter = BatchWriter(manifest.channels[role], self.catalog.itemsizes, options.style(role), frames)
-        return _Copy(role, manifest.scale if role == "input" else 1, is_window, painter)
+        is_one_frame = name == "target" or (role == "input" and settings.stores_input_windows)
+        is_window = settings.formats[role].stack == "time" or not is_one_frame
+        frames = settings.frames if is_window else 1
+        writer = BatchWriter(manifest.channels[role], self.mixture.itemsizes, settings.formats[role], frames)
+        return _StoredOutput(role, manifest.scale if role == "input" else 1, is_window, writer)
 
-    def _specs(self, first: _Block) -> dict[str, ArraySpec]:
-        count = None if self.schedule.has_short_batch else self.options.batch_size
+    def _specs(self, first: _PlannedBlock) -> dict[str, ArraySpec]:
+        count = None if self.schedule.has_short_batch else self.settings.batch_size
         size = self.schedule.size
         specs = {
-            name: copy.painter.spec(count, *((side // copy.scale for side in size) if size else (None, None)))
-            for name, copy in self._copies.items()
+            name: output.writer.spec(count, *((side // output.scale for side in size) if size else (None, None)))
+            for name, output in self._stored.items()
         }
-        specs |= {name: self._degrader.spec(count, size is not None) for name in self._made if self._degrader}
-        if "key" in self.options.outputs.names:
+        specs |= {name: self._degrader.spec(count, size is not None) for name in self._degraded if self._degrader}
+        if "key" in self.settings.outputs.names:
             specs["key"] = ArraySpec((count,), "string")
-        if "info" in self.options.outputs.names:
+        if "info" in self.settings.outputs.names:
             info = self._info(first, _FIRST)
             specs |= {path: ArraySpec((count, *array.shape[1:]), array.dtype.name) for path, array in info.items()}
         return specs
 
-    def _plan_block(self, pass_number: int, number: int) -> _Block:
+    def _choose_threads_and_run_length(self) -> tuple[int, int]:
+        mixture, settings = self.mixture, self.settings
+        values = sum(math.prod(size or _GUESSED_SIDE for size in spec.shape[1:]) for spec in self.specs.values())
+        batch_bytes = values * OUTPUT_BYTES[settings.formats["target"].dtype] * settings.batch_size
+        wanted = min(usable_cores(), _THREADS_THAT_COPY)
+        if settings.degrade or not mixture.is_raw:
+            # One more than the cores covers the waits for a disk. Decoded pixels take room too.
+            wanted = min(usable_cores() + (not mixture.is_raw), _THREADS_THAT_COMPUTE)
+            batch_bytes += 2 * values * settings.batch_size
+        if mixture.is_remote:
+            wanted = max(wanted, _THREADS_THAT_WAIT)
+        batches = _BYTES_IN_FLIGHT // batch_bytes
+        threads = settings.threads or min(wanted, max(_FEWEST_THREADS, batches - _RUNS_WAITING))
+        samples = min(_SAMPLES_PER_RUN[split.entry.encoding] for split in mixture.splits)
+        samples = min(samples, _SLOW_SAMPLES_PER_RUN) if settings.degrade or mixture.is_remote else samples
+        longest = min(batches // (threads + _RUNS_WAITING), samples // settings.batch_size)
+        return threads, max(1, longest) if self.schedule.size else 1
+
+    def _plan_block(self, pass_number: int, number: int) -> _PlannedBlock:
         return self._plan(self.schedule.samples(pass_number, number * self._steps_per_block, self._steps_per_block))
 
-    def _plan(self, samples: Samples) -> _Block:
-        # By role: the boxes, and whether any output needs the whole window.
+    def _plan(self, samples: Samples) -> _PlannedBlock:
+        # Each role has its boxes, and is read as a whole window if any output needs that.
         needs = {
-            copy.role: (samples.boxes // copy.scale, copy.is_window)
-            for copy in sorted(self._copies.values(), key=lambda copy: copy.is_window)
+            output.role: (samples.boxes // output.scale, output.is_window)
+            for output in sorted(self._stored.values(), key=lambda output: output.is_window)
         }
         draws = {}
         if self._degrader:
-            names = {"input", *self._made}
+            names = {"input", *self._degraded}
             draws = {name: self._degrader.draw(samples, IMAGE_NAMES.index(name)) for name in sorted(names)}
-            needs["target"] = (with_margins(samples, np.max([one.margins[0] for one in draws.values()], axis=0)), True)
-        readings = {
-            role: Reading(
-                self.catalog, role, samples, slice(None) if is_window else _middle(self.options.frames), boxes
-            )
+            margins = np.max([one.margins[0] for one in draws.values()], axis=0)
+            needs["target"] = (samples.boxes_with_margins(margins), True)
+        middle = _middle(self.settings.frames)
+        readers = {
+            role: CropReader(self.mixture, role, samples, slice(None) if is_window else middle, boxes)
             for role, (boxes, is_window) in needs.items()
         }
-        return _Block(samples, readings, draws)
+        return _PlannedBlock(samples, readers, draws)
 
     def runs_from(self, first_step: int) -> range:
-        """The numbers of the runs of `run_length` steps that remain."""
+        """Returns the numbers of the runs of `run_length` steps that remain."""
         end = _ENDLESS if self.schedule.steps is None else self.schedule.steps
         return range(first_step // self.run_length, -(-end // self.run_length) if first_step < end else 0)
 
     def fill_run(self, pass_number: int, first_step: int, run: int) -> dict[str, np.ndarray]:
-        """The batches of a run, end to end, but for those before `first_step`."""
+        """Returns the batches of a run end to end, without those before `first_step`."""
         step = max(first_step, run * self.run_length)
         return self.fill(pass_number, step, (run + 1) * self.run_length - step)
 
     def fill(self, pass_number: int, step: int, steps: int = 1) -> dict[str, np.ndarray]:
         number, place = divmod(step, self._steps_per_block)
-        samples, readings, draws = block = self._block(pass_number, number)
-        part = slice(place * self.options.batch_size, (place + steps) * self.options.batch_size)
-        regions = {role: reading.read(part) for role, reading in readings.items()}
+        samples, readers, draws = block = self._block(pass_number, number)
+        part = slice(place * self.settings.batch_size, (place + steps) * self.settings.batch_size)
+        crops = {role: reader.read(part) for role, reader in readers.items()}
         height, width = samples.served_size(part.start)
         arrays = {}
-        for name, (role, scale, is_window, painter) in self._copies.items():
-            table = regions[role].narrowed(samples.boxes[part]) if self._degrader else regions[role].table
+        for name, (role, scale, is_window, writer) in self._stored.items():
+            table = crops[role].narrowed(samples.boxes[part]) if self._degrader else crops[role].table
             table = table if is_window else table[:, _middle(table.shape[1])]
-            arrays[name] = painter.paint(table, height // scale, width // scale)
+            arrays[name] = writer.write(table, height // scale, width // scale)
         if self._degrader:
-            make = partial(self._degrader.make, regions["target"], samples, part, bool(self.schedule.size))
-            arrays |= {name: make(draws[name]) for name in self._made}
+            make = partial(self._degrader.make, crops["target"], samples, part, bool(self.schedule.size))
+            arrays |= {name: make(draws[name]) for name in self._degraded}
         if "key" in self.specs:
-            arrays["key"] = np.array(self.catalog.keys_of(samples.datasets[part], samples.examples[part]))
+            arrays["key"] = np.array(self.mixture.keys_of(samples.datasets[part], samples.examples[part]))
         return arrays | self._info(block, part) if "info/box" in self.specs else arrays
 
-    def _info(self, block: _Block, part: slice) -> dict[str, np.ndarray]:
+    def _info(self, block: _PlannedBlock, part: slice) -> dict[str, np.ndarray]:
         samples = block.samples
         info = {
             "info/box": samples.boxes[part].astype(np.int32),
             "info/flips": samples.flips[part, None] & (HFLIP, VFLIP, TRANSPOSE) > 0,
         }
-        if "frame" in (samples.rows.dtype.names or ()):
+        if self.settings.has_frame_numbers:
             info["info/frames"] = samples.rows["frame"][part].astype(np.int64)
         for name, draws in block.draws.items():
             drawn = self._degrader.chain.report(draws, part) if self._degrader else {}
             group = name.replace("input", "parameters")
             info |= {f"info/{group}/{label}": values for label, values in drawn.items()}
         return info
+
+
+def make_filler(opened: Mixture, options: LoaderOptions) -> BatchFiller:
+    """Leads from options to batches. A public function calls this directly, so that warnings point at its caller."""
+    settings = resolve(options, opened.datasets)
+    filler = BatchFiller(opened.for_purpose(options.split, "training" if settings.training else "evaluation"), settings)
+    for problem in filler.schedule.left_out if options.small is None else ():
+        warnings.warn(printable(f'{problem} They are left out; small="skip" silences this.'), stacklevel=4)
+    return filler
 
 
 def _middle(frames: int) -> slice:

@@ -4,31 +4,32 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from cropfeed import checks
 from cropfeed.errors import Error, explain_os_errors
-from cropfeed.loader.crop_table import Crops, crop_table
+from cropfeed.messages import option
 from cropfeed.records.manifest import Manifest
 from cropfeed.records.reader import SplitReader
 from cropfeed.storage.base import Address, Storage, storage_at
 from cropfeed.storage.cache import BlockCache
 
-Addresses = Address | Sequence[Address] | Mapping[Address, float]
+Addresses = Address | Sequence[Address] | Mapping[Any, float]
+Purpose = Literal["training", "evaluation", "looking"]
 
 
 @dataclass(frozen=True)
-class Published:
-    """A dataset as it was when it was opened."""
+class Component:
+    """One dataset of a mixture, with the manifest that it had when it was opened."""
 
     storage: Storage
     manifest: Manifest
     weight: float | None
     cache: BlockCache | None
 
-    def split_for(self, wanted: str | None, purpose: str) -> str:
+    def split_for(self, wanted: str | None, purpose: Purpose) -> str:
         names = list(self.manifest.splits)
         only = names if len(names) == 1 else []
         usual = {
@@ -45,7 +46,7 @@ class Published:
 
 def read_manifests(
     addresses: Addresses, cache: Address | None = None, cache_size: float | None = None
-) -> list[Published]:
+) -> list[Component]:
     weighted: list[tuple[Any, float | None]]
     if isinstance(addresses, Mapping):
         weighted = list(addresses.items())
@@ -62,7 +63,7 @@ def read_manifests(
         for storage, weight in storages if isinstance(addresses, Mapping) else ():
             if weight is None or not (checks.is_number(weight) and weight > 0):
                 raise Error(f"The weight of {storage.root} cannot be {weight!r}. Give a number above 0.")
-        first, *others = [Published(storage, Manifest.read(storage), weight, blocks) for storage, weight in storages]
+        first, *others = [Component(storage, Manifest.read(storage), weight, blocks) for storage, weight in storages]
     for other in others:
         for what in ("scale", "channels", "is_video", "is_warped"):
             if (ours := getattr(first.manifest, what)) != (theirs := getattr(other.manifest, what)):
@@ -73,8 +74,8 @@ def read_manifests(
     return [first, *others]
 
 
-def split_names(datasets: list[Published], wanted: str | None, purpose: str) -> list[str]:
-    """The split that is read of each dataset."""
+def _split_names(datasets: list[Component], wanted: str | None, purpose: Purpose) -> list[str]:
+    """Chooses the split that is read of each dataset."""
     names = [one.split_for(wanted, purpose) for one in datasets]
     # A lone `train` split may be a test set that was built without split folders. But beside a dataset that holds
     # images out, it is more likely to be what the model learned from.
@@ -82,29 +83,37 @@ def split_names(datasets: list[Published], wanted: str | None, purpose: str) -> 
         other, name = next((one, name) for one, name in zip(datasets, names, strict=True) if name != "train")
         raise Error(
             f"{datasets[names.index('train')].storage.root} has only a train split, so its training images would be "
-            f"scored with {name} of {other.storage.root}. Leave it out, or build it with --val-fraction. "
-            "If it is a test set, evaluate it apart, or build it with --split test."
+            f"scored with {name} of {other.storage.root}. Leave it out, or build it with {option('val_fraction')}. "
+            f"If it is a test set, evaluate it apart, or build it with {option('split', 'test')}."
         )
     return names
 
 
 class Mixture:
-    def __init__(self, datasets: list[Published], split: str | None, purpose: str) -> None:
-        self._opened_as = (datasets, split, purpose)
+    """The opened splits, one of each dataset. A single dataset is a mixture of one."""
+
+    def __init__(self, datasets: list[Component], split: str | None, purpose: Purpose) -> None:
+        self.datasets, self._split, self._purpose = datasets, split, purpose
         self.splits = [
             SplitReader(one.storage, one.manifest, name, one.cache)
-            for one, name in zip(datasets, split_names(datasets, split, purpose), strict=True)
+            for one, name in zip(datasets, _split_names(datasets, split, purpose), strict=True)
         ]
         self.weights = [one.weight for one in datasets if one.weight is not None]
         self.manifest = datasets[0].manifest
-        """Says what the datasets have in common, such as the scale and the channels."""
+        """It says what the datasets have in common, such as the scale and the channels."""
         self.is_remote = any(one.storage.is_remote for one in datasets)
         self.is_raw = all(split.entry.encoding == "raw" for split in self.splits)
         self.itemsizes = sorted({size for split in self.splits for size in split.itemsizes})
 
-    def __reduce__(self) -> tuple[type, tuple[list[Published], str | None, str]]:
+    def __reduce__(self) -> tuple[type, tuple[list[Component], str | None, Purpose]]:
         """Another process maps the same files for itself."""
-        return Mixture, self._opened_as
+        return Mixture, (self.datasets, self._split, self._purpose)
+
+    def for_purpose(self, split: str | None, purpose: Purpose) -> "Mixture":
+        """Opens other splits of the same datasets, unless these are the right ones already."""
+        split = split or self._split
+        is_open = _split_names(self.datasets, split, purpose) == [one.name for one in self.splits]
+        return self if is_open else Mixture(self.datasets, split, purpose)
 
     def __len__(self) -> int:
         return sum(map(len, self.splits))
@@ -125,20 +134,8 @@ class Mixture:
             return self.splits[0].index.keys(examples)
         return [self.splits[dataset].index.key(example) for dataset, example in zip(datasets, examples, strict=True)]
 
-    def crops(self, datasets: np.ndarray, cuts: np.ndarray, flips: np.ndarray, role: str) -> Crops:
-        """Reads, and if need be decodes, what the kernel will crop from."""
-        if len(self.splits) == 1:
-            addresses, row_bytes, owner = self.splits[0].boxes(cuts, role)
-            return Crops(crop_table(addresses, row_bytes, cuts["itemsize"], flips), owner)
-        addresses, row_bytes, owners = np.empty_like(datasets), np.empty_like(datasets), []
-        for number in np.unique(datasets):
-            ours = datasets == number
-            addresses[ours], row_bytes[ours], owner = self.splits[number].boxes(cuts[ours], role)
-            owners.append(owner)
-        return Crops(crop_table(addresses, row_bytes, cuts["itemsize"], flips), owners)
-
     def rows(self, datasets: np.ndarray, examples: np.ndarray) -> np.ndarray:
-        """The index rows of examples, each given by its dataset and its number there."""
+        """Returns the index rows of examples, each given by its dataset and its number there."""
         if len(self.splits) == 1:
             return self.splits[0].index.rows[examples]
         rows = np.empty(examples.shape, self.splits[0].index.rows.dtype)

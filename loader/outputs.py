@@ -1,24 +1,84 @@
-"""The shape of what a batch is: the user's nest of names, and the flat arrays that fill it."""
+"""The form of a batch: the user's nest of names, and the type, range and layout of its images."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args
 
 import numpy as np
 
 from cropfeed import checks
 from cropfeed.errors import Error
 
-IMAGE_NAMES = ("input", "input2", "target")
-_NAMES = (*IMAGE_NAMES, "key", "info")
-
-
+FloatType = Literal["float32", "float16", "bfloat16"]
+DType = Literal[FloatType, "uint8", "uint16"]
+AxisOrder = Literal["NHWC", "NCHW"]
+Stacking = Literal["channels", "time"]
+OutputName = Literal["input", "input2", "target", "key", "info"]
+Nest: TypeAlias = OutputName | tuple["Nest", ...] | list["Nest"] | Mapping[str, "Nest"]
 Levels = tuple[tuple[float, ...], tuple[float, ...]]
-"""What black and white become: for all channels at once, or for each."""
+"""What black and white become, for all channels at once or for each."""
+Array = TypeVar("Array")
+
+IMAGE_NAMES = ("input", "input2", "target")
+WHITE = {"uint8": 255, "uint16": 65535}
 
 
 class ArraySpec(NamedTuple):
     shape: tuple[int | None, ...]
     dtype: str
+
+
+class ImageFormat(NamedTuple):
+    dtype: DType
+    levels: Levels
+    layout: AxisOrder
+    stack: Stacking = "channels"
+    streams: bool = True
+    """The images are written past the processor's cache, which is faster unless they are read again at once."""
+
+
+class Outputs:
+    """The option `outputs`, and the set of names in it."""
+
+    def __init__(self, nest: Any) -> None:
+        self.nest, choices = nest, get_args(OutputName)
+        self.names: set[str] = set()
+        _map_nest(nest, lambda name: self.names.add(checks.one_of("outputs", name, choices)))
+        if not self.names:
+            raise Error(f"outputs cannot be {nest!r}. Give a name, or tuples and dicts of: {', '.join(choices)}.")
+
+    def arrange(self, arrays: dict[str, Any]) -> Any:
+        """Puts flat arrays into the nest. The parts of `info` have paths for names, as in `info/box`."""
+        return _map_nest(self.nest, lambda name: _info(arrays) if name == "info" else arrays[name])
+
+
+def _map_nest(nest: Any, value_of: Callable[[str], Any]) -> Any:
+    if isinstance(nest, dict):
+        return {label: _map_nest(part, value_of) for label, part in nest.items()}
+    if isinstance(nest, tuple | list):
+        return tuple(_map_nest(part, value_of) for part in nest)
+    return value_of(nest)
+
+
+def _info(arrays: dict[str, Any]) -> dict[str, Any]:
+    info: dict[str, Any] = {"parameters": {}}
+    for path, array in arrays.items():
+        top, *labels = path.split("/")
+        if top == "info":
+            branch = info
+            for label in labels[:-1]:
+                branch = branch.setdefault(label, {})
+            branch[labels[-1]] = array
+    return info
+
+
+def dtype_name(dtype: Any) -> str:
+    """Names a type of NumPy, TensorFlow, PyTorch or JAX.
+
+    >>> dtype_name(np.uint8), dtype_name(np.dtype("f2")), dtype_name("bfloat16")
+    ('uint8', 'float16', 'bfloat16')
+    """
+    return getattr(dtype, "name", None) or getattr(dtype, "__name__", None) or str(dtype).removeprefix("torch.")
 
 
 def numpy_dtype(name: str) -> np.dtype:
@@ -29,50 +89,26 @@ def numpy_dtype(name: str) -> np.dtype:
     return np.dtype(name)
 
 
-class Style(NamedTuple):
-    """How images are served."""
+def to_float(images: Array, value_range: tuple[float, float] = (0, 1), dtype: FloatType = "float32") -> Array:
+    """Converts uint8 or uint16 images on their own device, so that only a quarter of the bytes need to cross to it.
 
-    dtype: str
-    levels: Levels
-    layout: str
-    stack: str = "channels"
-    streams: bool = True
-    """They go straight to memory, which is faster unless they are read again at once."""
+    It takes arrays of NumPy, TensorFlow, PyTorch and JAX, also inside a compiled function. Black and white become the
+    ends of `value_range`. The values are those that the loader gives with these options, except for the last bit.
 
-
-@dataclass(frozen=True)
-class Outputs:
-    nest: Any
-    names: frozenset[str]
-
-    @classmethod
-    def checked(cls, nest: Any) -> "Outputs":
-        names: set[str] = set()
-        _filled(nest, lambda name: names.add(checks.one_of("outputs", name, _NAMES)))
-        if not names:
-            raise Error(f"outputs cannot be {nest!r}. Give a name, or tuples and dicts of: {', '.join(_NAMES)}.")
-        return cls(nest, frozenset(names))
-
-    def arrange(self, arrays: dict[str, Any]) -> Any:
-        """Puts flat arrays into the nest. The parts of `info` have paths for names, as in `info/box`."""
-        return _filled(self.nest, lambda name: _info(arrays) if name == "info" else arrays[name])
+    >>> to_float(np.array([0, 255], np.uint8), (-1, 1))
+    array([-1.,  1.], dtype=float32)
+    """
+    low, high = checks.interval("value_range", value_range)
+    checks.one_of("dtype", dtype, get_args(FloatType))
+    if (stored := dtype_name(getattr(images, "dtype", type(images)))) not in WHITE:
+        raise Error(f'to_float takes uint8 or uint16, and was given {stored}. Ask the loader for dtype="uint8".')
+    return _cast(_cast(images, "float32") / (WHITE[stored] / (high - low)) + low, dtype)
 
 
-def _filled(nest: Any, value_of: Any) -> Any:
-    if isinstance(nest, dict):
-        return {label: _filled(part, value_of) for label, part in nest.items()}
-    if isinstance(nest, tuple | list):
-        return tuple(_filled(part, value_of) for part in nest)
-    return value_of(nest)
-
-
-def _info(arrays: dict[str, Any]) -> dict[str, Any]:
-    info: dict[str, Any] = {"parameters": {}}
-    for path, array in arrays.items():
-        top, *steps = path.split("/")
-        if top == "info":
-            branch = info
-            for step in steps[:-1]:
-                branch = branch.setdefault(step, {})
-            branch[steps[-1]] = array
-    return info
+def _cast(values: Any, dtype: str) -> Any:
+    library = type(values).__module__.partition(".")[0]
+    if library == "torch":
+        return values.to(getattr(sys.modules["torch"], dtype))
+    if library == "tensorflow":
+        return sys.modules["tensorflow"].cast(values, dtype)
+    return values.astype(numpy_dtype(dtype))

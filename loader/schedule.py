@@ -1,6 +1,12 @@
-"""What each step of a host shows: examples, boxes and orientations. A pure function of the options and the step."""
+"""Decides what each step shows: its examples, boxes and orientations.
+
+The samples of a pass form one stream, and a batch is a range of positions in it. What stands at a position is a pure
+function of the settings, the pass and the position, so any step can be made without those before it.
+"""
 
 import hashlib
+import itertools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,24 +14,27 @@ import numpy as np
 from cropfeed.errors import Error
 from cropfeed.loader.crop_kernel import HFLIP, TRANSPOSE, VFLIP
 from cropfeed.loader.mixture import Mixture
-from cropfeed.loader.options import LoaderOptions
-from cropfeed.loader.sampler import examples_at, weighted_examples_at
+from cropfeed.loader.settings import LoaderSettings
 from cropfeed.loader.windows import WindowIndex, common_size
 from cropfeed.records.index import key_bytes
-from cropfeed.transforms.random import derive
+from cropfeed.transforms.random import derive, permuted
+
+_WEIGHT_UNITS = 1 << 30
+_BLOCK = 16
+"""The datasets' turns are drawn anew after this many positions, so that no pattern ties a dataset to a host."""
 
 
 @dataclass(frozen=True)
 class Samples:
-    """One entry per sample, for consecutive steps."""
+    """The samples of consecutive steps. Each array has an entry for each sample."""
 
     datasets: np.ndarray
     examples: np.ndarray
-    """Of a window, the middle one."""
+    """The example of a window is its middle frame."""
     rows: np.ndarray
-    """From the index: (samples, frames)."""
+    """The rows of the index, in the shape (samples, frames)."""
     boxes: np.ndarray
-    """Top, left, height and width in the stored target, before any flip."""
+    """The top, left, height and width in the stored target, before any flip."""
     flips: np.ndarray
     seeds: np.ndarray
 
@@ -33,9 +42,16 @@ class Samples:
         height, width = self.boxes[sample, 2:].tolist()
         return (width, height) if self.flips[sample] & TRANSPOSE else (height, width)
 
+    def boxes_with_margins(self, margins: np.ndarray, part: slice = slice(None)) -> np.ndarray:
+        """Returns the boxes grown on every side, as far as their images go."""
+        boxes, rows = self.boxes[part], self.rows[part, 0]
+        limits = np.stack([rows["target/height"], rows["target/width"]], axis=1)
+        corners = np.maximum(boxes[:, :2] - margins[:, None], 0)
+        return np.hstack([corners, np.minimum(boxes[:, :2] + boxes[:, 2:] + margins[:, None], limits) - corners])
 
-def orientations(augment: tuple[str, ...]) -> list[int]:
-    """Every orientation that the augmentations can combine to, once each."""
+
+def _orientations(augment: tuple[str, ...]) -> list[int]:
+    """Lists every orientation that the augmentations can combine to, once each."""
     if "rot90" not in augment:
         return [
             flips for flips in range(4) if not flips & ~(HFLIP * ("hflip" in augment) | VFLIP * ("vflip" in augment))
@@ -46,83 +62,165 @@ def orientations(augment: tuple[str, ...]) -> list[int]:
 
 
 class Schedule:
-    def __init__(self, catalog: Mixture, options: LoaderOptions) -> None:
-        self._catalog, self._options = catalog, options
-        turns = ["rot90" in augment for augment in options.augment]
-        self._orientations = [np.array(orientations(augment)) for augment in options.augment]
-        least = options.crop or (options.scale, options.scale)
-        self._fittings = [
-            WindowIndex(split, least, turn, small, options.frames, options.ends == "mirror", options.training)
-            for split, turn, small in zip(catalog.splits, turns, options.small, strict=True)
-        ]
-        self.left_out = [message for fitting in self._fittings for message in fitting.left_out]
+    def __init__(self, mixture: Mixture, settings: LoaderSettings) -> None:
+        self._mixture, self._settings = mixture, settings
+        turns = any("rot90" in augment for augment in settings.augment)
+        self._orientations = [np.array(_orientations(augment)) for augment in settings.augment]
+        self._indexes = [WindowIndex(split, settings, number) for number, split in enumerate(mixture.splits)]
+        self.left_out = [message for index in self._indexes for message in index.left_out]
         """Says which images and whole clips are never served."""
-        self._sizes = [fitting.count for fitting in self._fittings]
-        self.epoch_size = sum(self._sizes)
-        self.size = options.crop or common_size(catalog.splits, any(turns), options.batch_size, options.scale)
-        """Of every served target, unless it varies."""
+        self._sizes = [index.count for index in self._indexes]
+        self.size = settings.crop or common_size(mixture.splits, turns, settings.batch_size, settings.scale)
+        """The size of every served target, or None if it varies."""
         self._end = self._end_of_stream()
         self.steps = None if self._end is None else self._steps_before(self._end)
-        """None if endless."""
-        self.has_short_batch = self._end is not None and self._end % options.batch_size > 0
+        """The number of this host's steps in a pass, or None if it is endless."""
+        self.has_short_batch = self._end is not None and self._end % settings.batch_size > 0
 
     def _end_of_stream(self) -> int | None:
-        options = self._options
-        if options.epochs is None:
+        settings = self._settings
+        if settings.epochs is None:
             return None
-        total, hosts = self.epoch_size * options.epochs, options.shard[1]
+        total, hosts = sum(self._sizes) * settings.epochs, settings.shard[1]
         # A host that ran out of batches before the others would hang them.
-        is_shared = options.training and hosts > 1
-        unit = options.batch_size * (hosts if is_shared else 1) if is_shared or options.drop_remainder else 1
+        is_shared = settings.training and hosts > 1
+        unit = settings.batch_size * (hosts if is_shared else 1) if is_shared or settings.drop_remainder else 1
         if total < unit:
             raise Error(
-                f"{total:,} samples do not fill one batch of batch_size={options.batch_size} on {hosts} host(s). "
-                "Use a smaller batch_size" + (", or more epochs." if options.training else ".")
+                f"{total:,} samples do not fill one batch of batch_size={settings.batch_size} on {hosts} host(s). "
+                "Use a smaller batch_size" + (", or more epochs." if settings.training else ".")
             )
         return total // unit * unit
 
     def _steps_before(self, end: int) -> int:
-        index, hosts = self._options.shard
-        return len(range(index, -(-end // self._options.batch_size), hosts))
+        index, hosts = self._settings.shard
+        return len(range(index, -(-end // self._settings.batch_size), hosts))
 
     def first_sample(self) -> Samples:
-        """Of the one-host stream, which even a host without steps can look at."""
+        """Returns the start of the whole stream, which even a host without steps can look at."""
         return self._samples_at(0, np.zeros(1, np.int64))
 
     def samples(self, pass_number: int, first_step: int, steps: int) -> Samples:
-        options = self._options
-        index, hosts = options.shard
+        settings = self._settings
+        index, hosts = settings.shard
         batches = np.arange(first_step, first_step + steps) * hosts + index
-        positions = (batches[:, None] * options.batch_size + np.arange(options.batch_size)).ravel()
+        positions = (batches[:, None] * settings.batch_size + np.arange(settings.batch_size)).ravel()
         return self._samples_at(pass_number, positions if self._end is None else positions[positions < self._end])
 
     def _samples_at(self, pass_number: int, positions: np.ndarray) -> Samples:
-        options, scale = self._options, self._options.scale
-        key = derive(options.seed & (1 << 63) - 1, options.seed >> 63, pass_number)
-        if options.training and len(weights := self._catalog.weights) > 1:
-            datasets, examples = weighted_examples_at(positions, derive(key, 0), self._sizes, weights, options.shuffle)
+        settings, scale = self._settings, self._settings.scale
+        key = derive(settings.seed & (1 << 63) - 1, settings.seed >> 63, pass_number)
+        order, weights = derive(key, 0), self._mixture.weights
+        if settings.training and len(weights) > 1:
+            datasets, examples = _weighted_examples_at(positions, order, self._sizes, weights, settings.shuffle)
         else:
-            datasets, examples = examples_at(positions, derive(key, 0) if options.shuffle else None, self._sizes)
+            datasets, examples = examples_at(positions, order if settings.shuffle else None, self._sizes)
         words = derive(derive(key, 1, positions)[:, None], np.arange(5))
-        windows = np.empty((len(positions), options.frames), np.int64)
+        windows = np.empty((len(positions), settings.frames), np.int64)
         flips = np.empty(len(positions), np.int64)
-        for number, (fitting, choices) in enumerate(zip(self._fittings, self._orientations, strict=True)):
+        for number, (index, choices) in enumerate(zip(self._indexes, self._orientations, strict=True)):
             ours = datasets == number
-            windows[ours] = fitting.windows(examples[ours])
+            windows[ours] = index.windows(examples[ours])
             flips[ours] = choices[words[ours, 2] % len(choices)]
-            if "reverse" in options.augment[number]:
+            if "reverse" in settings.augment[number]:
                 windows[ours] = np.where(words[ours, 4:] % 2, windows[ours, ::-1], windows[ours])
-        examples, rows = windows[:, options.frames // 2], self._catalog.rows(datasets, windows)
+        examples, rows = windows[:, settings.frames // 2], self._mixture.rows(datasets, windows)
         whole = np.hstack([rows["target/height"][:, :1], rows["target/width"][:, :1]]).astype(np.int64) // scale * scale
-        sizes = np.where(flips[:, None] & TRANSPOSE, options.crop[::-1], options.crop) if options.crop else whole
+        sizes = np.where(flips[:, None] & TRANSPOSE, settings.crop[::-1], settings.crop) if settings.crop else whole
         # Corners lie on the input's grid, or the two crops would be a fraction of a pixel apart.
         room = (whole - sizes) // scale
-        corners = (words[:, :2] % (room + 1) if options.training else room // 2) * scale
+        corners = (words[:, :2] % (room + 1) if settings.training else room // 2) * scale
         seeds = words[:, 3]
-        if options.degrade and not options.training:
-            seeds = derive(key, 2, [_number_for(name) for name in self._catalog.keys_of(datasets, examples)])
+        if settings.degrade and not settings.training:
+            seeds = derive(key, 2, [_hash_of(name) for name in self._mixture.keys_of(datasets, examples)])
         return Samples(datasets, examples, rows, np.hstack([corners, sizes]), flips, seeds)
 
 
-def _number_for(key: str) -> int:
+def _hash_of(key: str) -> int:
     return int.from_bytes(hashlib.blake2b(key_bytes(key), digest_size=7).digest())
+
+
+def examples_at(positions: np.ndarray, key: np.ndarray | None, sizes: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the dataset and the example at each position. Without a `key` nothing is shuffled."""
+    epochs, places = np.divmod(positions, sum(sizes))
+    if key is not None:
+        places = permuted(places, sum(sizes), derive(key, 0, epochs))
+    if len(sizes) == 1:
+        return np.zeros_like(positions), places
+    firsts = np.cumsum([0, *sizes[:-1]])
+    datasets = np.searchsorted(firsts, places, side="right") - 1
+    examples = places - firsts[datasets]
+    return datasets, examples if key is None else _shuffled(datasets, examples, epochs, key, sizes)
+
+
+def _weighted_examples_at(
+    positions: np.ndarray, key: np.ndarray, sizes: list[int], weights: list[float], shuffle: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Shares the positions by weight. Each dataset goes through all its examples before it repeats one."""
+    datasets, draws = _share_by_weight(positions, derive(key, 0), sum(sizes), weights)
+    cycles, examples = np.divmod(draws, np.array(sizes)[datasets])
+    return datasets, _shuffled(datasets, examples, cycles, key, sizes) if shuffle else examples
+
+
+def _shuffled(
+    datasets: np.ndarray, examples: np.ndarray, cycles: np.ndarray, key: np.ndarray, sizes: list[int]
+) -> np.ndarray:
+    """Gives each cycle through a dataset an order of its own."""
+    shuffled = np.empty_like(examples)
+    for dataset, size in enumerate(sizes):
+        ours = datasets == dataset
+        shuffled[ours] = permuted(examples[ours], size, derive(key, 1 + dataset, cycles[ours]))
+    return shuffled
+
+
+def _share_by_weight(
+    positions: np.ndarray, key: np.ndarray, epoch_size: int, weights: list[float]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each position's dataset, and how many earlier positions that dataset has had.
+
+    This is systematic sampling. Each dataset in turn takes its share of the positions that are left in each block,
+    evenly spaced. Shares are rounded from a random start, so that even a tiny one is right on average.
+    """
+    units = [math.ceil(weight / sum(weights) * _WEIGHT_UNITS) for weight in weights]
+    # No block crosses the end of an epoch, so that every epoch has the right shares.
+    place = positions % epoch_size % _BLOCK
+    blocks = start = positions - place
+    length = np.minimum(_BLOCK, epoch_size - start % epoch_size)
+    datasets, draws = np.full_like(positions, -1), np.empty_like(positions)
+    for dataset, weight in enumerate(units):
+        total = sum(units[dataset:])
+        rounding = derive(key, 0, dataset) % total
+        # This is (count * weight + rounding) // total, without overflow.
+        first, end = (
+            count // total * weight + (count % total * weight + rounding) // total for count in (start, start + length)
+        )
+        share, divisor = end - first, np.maximum(length, 1)
+        earlier, remainder = np.divmod(place * share + derive(key, 1, dataset, blocks) % divisor, divisor)
+        ours = (datasets < 0) & (remainder + share >= length)
+        datasets[ours], draws[ours] = dataset, (first + earlier)[ours]
+        # From here on, only the positions that this dataset left are counted.
+        start, length, place = start - first, length - share, place - earlier
+    return datasets, draws
+
+
+class Passes:
+    """Numbers the iterations over a dataset, so that none replays another."""
+
+    def __init__(self, settings: LoaderSettings) -> None:
+        self._settings = settings
+        self._begun = itertools.count()
+        # Without start_pass, an endless dataset is taken to be one long pass. Keras may peek at it before it trains,
+        # so the next iteration must not go back to steps that the earlier run has had.
+        is_one_pass = not settings.training or (settings.epochs is None and settings.start_pass is None)
+        self.later_first_step = settings.start_step if is_one_pass else 0
+        self.next_first_step = settings.start_step
+
+    def __reduce__(self) -> tuple[type, tuple[LoaderSettings]]:
+        return Passes, (self._settings,)
+
+    def begin(self) -> tuple[int, int]:
+        """Returns the number of the next pass, and its first step."""
+        earlier = next(self._begun)
+        self.next_first_step = self.later_first_step
+        number = (self._settings.start_pass or 0) + earlier if self._settings.training else 0
+        return number, self.later_first_step if earlier else self._settings.start_step

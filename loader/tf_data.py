@@ -1,56 +1,61 @@
-"""The tf.data front end: step numbers, mapped through the batch filler."""
+"""The tf.data front end: it maps the numbers of runs through the batch filler."""
 
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from cropfeed.loader.dataset import Dataset
-from cropfeed.loader.fill import BatchFiller
-from cropfeed.loader.mixture import Addresses
-from cropfeed.loader.passes import Passes
+from cropfeed.loader.fill import BatchFiller, make_filler
+from cropfeed.loader.mixture import Addresses, Mixture, read_manifests
+from cropfeed.loader.options import CachedEvalOptions, CachedTrainOptions
+from cropfeed.loader.schedule import Passes
 from cropfeed.loader.tf_lifetime import WeakFiller, tie_to_dataset, tie_to_pass, unless_exiting
+from cropfeed.options import takes_options
 from cropfeed.records.index import key_bytes
 from cropfeed.transforms.threads import usable_cores
 
 _as_written = tf.autograph.experimental.do_not_convert
 
 
+@takes_options(CachedTrainOptions)
 def train_dataset(path: Addresses, **options: Any) -> tf.data.Dataset:
-    """Random, aligned crops: by default an endless, shuffled stream of `(input, target)` in float32 on 0..1.
+    """Serves random, aligned crops. By default they are an endless, shuffled stream of `(input, target)` on 0..1.
 
         train = cropfeed.train_dataset("data/x4", crop=192, batch_size=16)
 
-    `crop` and `batch_size` are required; docs/loader.md has the other options. Each iteration is a new pass.
+    `path` is a dataset, a list of datasets, or a dict of datasets and weights. Each iteration is a new pass.
     """
-    return _as_tf_data(path, options, training=True)
+    checked = CachedTrainOptions(**options)
+    datasets = read_manifests(path, checked.cache, checked.cache_size)
+    return _as_tf_data(make_filler(Mixture(datasets, checked.split, "training"), checked))
 
 
+@takes_options(CachedEvalOptions)
 def eval_dataset(path: Addresses, **options: Any) -> tf.data.Dataset:
-    """Whole images, or centre crops, once and in key order. It is the same every time."""
-    return _as_tf_data(path, options, training=False)
+    """Serves whole images or centre crops, once and in the order of their keys. Every iteration is the same."""
+    checked = CachedEvalOptions(**options)
+    datasets = read_manifests(path, checked.cache, checked.cache_size)
+    return _as_tf_data(make_filler(Mixture(datasets, checked.split, "evaluation"), checked))
 
 
-def _as_tf_data(path: Addresses, given: dict[str, Any], training: bool) -> tf.data.Dataset:
-    opened = Dataset(path, *(given.pop(name, None) for name in ("split", "cache", "cache_size")))
-    filler = opened.filler(given, training)
-    options, end = filler.options, filler.schedule.steps
+def _as_tf_data(filler: BatchFiller) -> tf.data.Dataset:
+    settings, end = filler.settings, filler.schedule.steps
     dataset = _runs_of_batches(filler)
     if filler.run_length > 1:
         # This slices without copying.
-        dataset = dataset.rebatch(options.batch_size, drop_remainder=not filler.schedule.has_short_batch)
+        dataset = dataset.rebatch(settings.batch_size, drop_remainder=not filler.schedule.has_short_batch)
     if end is None:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
-    elif options.training and options.start_step:
+    elif settings.training and settings.start_step:
         dataset = _with_length(dataset, end)
     else:
-        dataset = dataset.apply(tf.data.experimental.assert_cardinality(end - options.start_step))
-    settings = tf.data.Options()
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(end - settings.start_step))
+    tuning = tf.data.Options()
     # Batches are made ahead already. One more queue only costs a thread switch for each, and memory.
-    settings.experimental_optimization.inject_prefetch = False
-    if options.shard[1] > 1:
-        settings.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    dataset = dataset.with_options(settings)
+    tuning.experimental_optimization.inject_prefetch = False
+    if settings.shard[1] > 1:
+        tuning.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    dataset = dataset.with_options(tuning)
     tie_to_dataset(filler, dataset)
     return dataset
 
@@ -67,8 +72,8 @@ def _with_length(dataset: tf.data.Dataset, steps: int) -> tf.data.Dataset:
 
 def _runs_of_batches(filler: BatchFiller) -> tf.data.Dataset:
     # The functions below must not refer to `filler` itself.
-    specs, passes, weak = filler.specs, Passes(filler.options), WeakFiller(filler)
-    outputs, threads, run_length = filler.options.outputs, filler.threads, filler.run_length
+    specs, passes, weak = filler.specs, Passes(filler.settings), WeakFiller(filler)
+    outputs, threads, run_length = filler.settings.outputs, filler.threads, filler.run_length
 
     def begin_pass() -> np.ndarray:
         pass_number, first_step = unless_exiting(passes.begin)

@@ -20,8 +20,18 @@ from cropfeed.loader.fill import BatchFiller
 from cropfeed.records.memory import BufferPool
 from cropfeed.transforms.threads import check_not_forked
 
+T = TypeVar("T")
+
+_LONGEST_WAIT = 10
+_QUIET_SECONDS = 0.05
+
 _started: weakref.WeakSet[BatchFiller] = weakref.WeakSet()
 """The fillers that have begun a pass."""
+_busy: set[int] = set()
+"""The threads that TensorFlow has sent into Python. A forked child has none of them."""
+os.register_at_fork(after_in_child=_busy.clear)
+_closed = False
+_last_call = 0.0
 
 
 class WeakFiller:
@@ -33,18 +43,18 @@ class WeakFiller:
 
     def __init__(self, filler: BatchFiller) -> None:
         self._reference = weakref.ref(filler)
-        self._catalog, self._options = _shared(pickle.dumps(filler.catalog)), filler.options
+        self._mixture, self._settings = _shared(pickle.dumps(filler.mixture)), filler.settings
 
     def get(self) -> BatchFiller:
         if (filler := self._reference()) is None:
-            filler = BatchFiller(pickle.loads(self._catalog), self._options)
+            filler = BatchFiller(pickle.loads(self._mixture), self._settings)
             self._reference = weakref.ref(filler)
         return filler
 
 
 @cache
 def _shared(content: bytes) -> bytes:
-    """One object for all equal contents, so that opening a dataset every epoch keeps only one copy of its manifest."""
+    """Returns one object for equal contents, so that opening a dataset every epoch keeps one copy of its manifest."""
     return content
 
 
@@ -83,19 +93,8 @@ def _refuse_inherited_iterators() -> None:
 os.register_at_fork(after_in_child=_refuse_inherited_iterators)
 
 
-T = TypeVar("T")
-
-_LONGEST_WAIT = 10
-_QUIET_SECONDS = 0.05
-
-_busy: set[int] = set()
-_closed = False
-_last_call = 0.0
-# A forked child has none of the busy threads.
-os.register_at_fork(after_in_child=_busy.clear)
-
-
 def unless_exiting(make: Callable[[], T]) -> T:
+    """Makes the exit of the interpreter wait for this call, and refuses calls once the exit has begun."""
     global _last_call
     thread = threading.get_ident()
     _busy.add(thread)

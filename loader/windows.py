@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from cropfeed.errors import Error
+from cropfeed.loader.settings import LoaderSettings
+from cropfeed.messages import option
 from cropfeed.records.reader import SplitReader
 
 _ROWS_AT_ONCE = 1 << 16
@@ -27,19 +29,12 @@ class WindowIndex:
     It keeps only the stretches of rows in which they lie, so it is small whatever the split's size.
     """
 
-    def __init__(
-        self,
-        split: SplitReader,
-        crop: tuple[int, int] | None,
-        turns: bool,
-        small: str,
-        frames: int,
-        mirrors: bool,
-        training: bool,
-    ) -> None:
+    def __init__(self, split: SplitReader, settings: LoaderSettings, dataset: int) -> None:
+        crop, frames, mirrors = settings.crop or (settings.scale,) * 2, settings.frames, settings.mirrors_ends
+        small = settings.small[dataset]
         self.left_out: list[str] = []
         """Says which images and whole clips are in no window."""
-        height, width = (max(crop),) * 2 if crop and turns else crop or (0, 0)
+        height, width = (max(crop),) * 2 if "rot90" in settings.augment[dataset] else crop
         where = f"{split.name} of {split.storage.root}"
 
         def fit(rows: np.ndarray) -> np.ndarray:
@@ -48,7 +43,7 @@ class WindowIndex:
         firsts, lengths = split.stretches(lambda earlier, later: fit(earlier) == fit(later))
         fits = fit(split.index.rows[firsts])
         if not fits.all():
-            shown = crop[0] if crop and crop[0] == crop[1] else crop
+            shown = crop[0] if crop[0] == crop[1] else crop
             problem = (
                 f"crop={shown} is larger than {lengths[~fits].sum():,} of the {len(split):,} images in {where}: "
                 f"{_described(split, firsts[~fits][0])}."
@@ -69,12 +64,12 @@ class WindowIndex:
             raise Error(
                 f"frames={frames} is more than any clip in {where} has between its ends, "
                 f"gaps and cuts: at most {self._lengths.max()}. Lower it. If the frames' numbers go in steps of N, "
-                "build with --every N."
+                f"build with {option('every')} set to N."
             )
         if counts.all():
             return
         # Short scenes are normal in training, but a score that leaves them out is the score of another test set.
-        if small == "error" and not training:
+        if small == "error" and not settings.training:
             shortest = self._lengths.argmin()
             raise Error(
                 f'frames={frames} with ends="drop" would leave out {np.sum(counts == 0):,} clip(s) or scene(s) in '
@@ -90,16 +85,16 @@ class WindowIndex:
             )
 
     def windows(self, places: np.ndarray) -> np.ndarray:
-        """From places among the windows to their examples' numbers, (places, frames)."""
+        """Returns the numbers of the examples in these windows, in the shape (places, frames)."""
         stretches = np.searchsorted(self._windows_before, places, side="right") - 1
         within = (places - self._windows_before[stretches])[:, None] + self._offsets
-        # A mirror stands on the end frame, which so appears once.
+        # The clip is mirrored about its end frame, so that frame is not repeated.
         period = np.maximum(2 * self._lengths[stretches, None] - 2, 1)
         return self._firsts[stretches, None] + np.minimum(within % period, -within % period)
 
 
 def common_size(splits: list[SplitReader], turns: bool, batch_size: int, scale: int) -> tuple[int, int] | None:
-    """The size of every whole image, if they have one. They must if they are to share a batch."""
+    """Returns the size of the whole images if they all have the same, which they must in order to share a batch."""
     first = splits[0].index.rows[0]
     height, width = int(first["target/height"]), int(first["target/width"])
     problem = f"{_described(splits[0], 0)}, and rot90 turns some" if turns and height != width else None

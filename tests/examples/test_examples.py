@@ -1,5 +1,6 @@
 import math
 import re
+import runpy
 import zipfile
 from importlib.util import find_spec
 
@@ -39,17 +40,30 @@ def datasets(photos, tmp_path_factory):
     return {path.name: path for path in folder.iterdir()}
 
 
-def run_example(name, *arguments, without=()):
-    program = f"import runpy, sys; sys.modules.update(dict.fromkeys({without}))\n"
-    program += f"runpy.run_module({name!r}, run_name='__main__')"
+def assert_has_a_score(output):
+    assert math.isfinite(float(re.search(r"PSNR (\S+) dB", output)[1]))
+
+
+def run_without_tensorflow(name, *arguments):
+    program = f"import runpy, sys; sys.modules['tensorflow'] = None; runpy.run_module({name!r}, run_name='__main__')"
     result = run_python("-c", program, *arguments, cwd=ROOT / "examples")
     assert result.returncode == 0, result.stderr
-    assert math.isfinite(float(re.search(r"PSNR (\S+) dB", result.stdout)[1]))
+    assert_has_a_score(result.stdout)
 
 
-def run_keras(task, data, checkpoint, steps):
-    options = [f"--steps={steps}", "--save-every=3", "--crop=16", "--batch-size=2"]
-    run_example(f"keras_{task}", data, checkpoint, *options, *[f"--test={data}"] * (task == "video"))
+@pytest.fixture
+def run_keras(monkeypatch, capsys):
+    """Runs an example in this process, since a new one would spend most of its time on importing TensorFlow."""
+    monkeypatch.syspath_prepend(ROOT / "examples")
+
+    def run(task, data, checkpoint, steps):
+        options = [f"--steps={steps}", "--save-every=3", "--crop=16", "--batch-size=2"]
+        options += [f"--test={data}"] * (task == "video")
+        monkeypatch.setattr("sys.argv", ["example", str(data), str(checkpoint), *options])
+        runpy.run_module(f"keras_{task}", run_name="__main__")
+        assert_has_a_score(capsys.readouterr().out)
+
+    return run
 
 
 def test_the_examples_do_not_score_training_images(x2, datasets, capsys):
@@ -61,11 +75,13 @@ def test_the_examples_do_not_score_training_images(x2, datasets, capsys):
 
 
 @pytest.mark.parametrize("task", ["super_resolution", "video", "deraining", "compression"])
-def test_a_keras_example_trains_and_evaluates(datasets, tmp_path, task):
+def test_a_keras_example_trains_and_evaluates(run_keras, datasets, tmp_path, task):
     run_keras(task, datasets[task], tmp_path / "model.keras", 3)
 
 
-def test_a_keras_run_that_is_stopped_and_resumed_ends_with_the_weights_of_an_unbroken_one(datasets, tmp_path):
+def test_a_keras_run_that_is_stopped_and_resumed_ends_with_the_weights_of_an_unbroken_one(
+    run_keras, datasets, tmp_path
+):
     def weights(name, steps):
         run_keras("denoising", datasets["denoising"], tmp_path / name, steps)
         with zipfile.ZipFile(tmp_path / name) as archive, h5py.File(archive.open("model.weights.h5")) as file:
@@ -84,9 +100,7 @@ def test_the_other_examples_resume_exactly_without_tensorflow(datasets, tmp_path
         pytest.skip(f"{library} is not installed")
     for name, steps in (("a", "2"), ("a", "5"), ("b", "5")):
         (tmp_path / name).mkdir(exist_ok=True)
-        run_example(
-            f"{library}_{task}", datasets[task], tmp_path / name / f"model.{file}", steps, without=("tensorflow",)
-        )
+        run_without_tensorflow(f"{library}_{task}", datasets[task], tmp_path / name / f"model.{file}", steps)
     with (
         zipfile.ZipFile(tmp_path / f"a/model.{file}") as resumed,
         zipfile.ZipFile(tmp_path / f"b/model.{file}") as unbroken,

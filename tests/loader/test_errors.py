@@ -1,5 +1,9 @@
+import inspect
+
+import numpy as np
 import pytest
 from making import write_images
+from oracle import same
 
 import cropfeed
 
@@ -15,7 +19,7 @@ import cropfeed
         ({"crop": 8.5}, "crop cannot be 8.5"),
         ({"crop": (8, 8, 3)}, r"crop cannot be \(8, 8, 3\)"),
         ({"crop": None}, "Whole images cannot fill batch_size=2: .* Set a crop, or use batch_size=1"),
-        ({"batch_size": None}, "needs batch_size"),
+        ({"batch_size": None}, "batch_size cannot be None"),
         ({"batch_size": True}, "batch_size cannot be True"),
         ({"split": "val"}, "no split 'val'. Set split to one of: train"),
         ({"dtype": "float64"}, "dtype cannot be 'float64'. Choose from: float32"),
@@ -33,6 +37,7 @@ import cropfeed
         ({"epochs": 1, "start_step": 5}, "start_step=5 is past the end: there are 4 steps"),
         ({"epochs": 1, "shard": (0, 4)}, "7 samples do not fill one batch"),
         ({"shuffle": "no"}, "shuffle cannot be 'no'"),
+        ({"cache": "folder"}, "belong to cropfeed.open"),
         ({"batchsize": 4}, "no option 'batchsize'. Did you mean 'batch_size'"),
     ],
 )
@@ -42,10 +47,19 @@ def test_a_wrong_option_is_named_before_the_first_batch(x2, options, message):
 
 
 def test_training_needs_a_crop_and_evaluation_takes_no_augmentation(x2):
-    with pytest.raises(cropfeed.Error, match="needs crop"):
+    with pytest.raises(cropfeed.Error, match="crop is required"):
         cropfeed.open(x2).batches(batch_size=2)
     with pytest.raises(cropfeed.Error, match="Evaluation is the same every time, so augment"):
         cropfeed.open(x2).eval_batches(augment=("hflip",))
+
+
+def test_other_spellings_of_an_option_give_the_same_batches(x2):
+    data = cropfeed.open(x2)
+    usual = {"crop": (8, 12), "batch_size": 2, "dtype": "uint8", "shard": (1, 2)}
+    other = {"crop": [np.int64(8), 12], "batch_size": np.int32(2), "dtype": np.uint8, "shard": [1, 2]}
+    for serve, more in ((data.batches, {}), (data.eval_batches, {"shuffle": False, "epochs": 1, "augment": []})):
+        defaults = dict.fromkeys(inspect.signature(serve).parameters)
+        assert same(serve(**defaults | other | more)[0], serve(**usual)[0])
 
 
 def test_what_is_not_a_dataset_is_named(photos, tmp_path):

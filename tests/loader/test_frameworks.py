@@ -131,6 +131,8 @@ def test_a_data_loader_without_the_sampler_is_refused(x2):
         fetch(batches, 1)
     assert same(fetch(batches, (0, 1)), batches[1])
     assert same(fetch(data.eval_batches(), 1), data.eval_batches()[1])
+    with pytest.raises(cropfeed.Error, match="step 0"):
+        fetch(data.eval_batches(start_step=2), 0)
 
 
 def test_the_sampler_names_the_steps_of_each_pass(x2):

@@ -50,7 +50,7 @@ def keys_of(batches):
 def test_training_images_are_never_scored_with_held_out_ones(built, order):
     paths = [built["held"], built["few"]][::order]
     for mixed in (paths, dict.fromkeys(paths, 1)):
-        with pytest.raises(cropfeed.Error, match=r"few has only a train split.*val of .*held.*--split test"):
+        with pytest.raises(cropfeed.Error, match=r"few has only a train split.*val of .*held.*split='test'"):
             cropfeed.open(mixed).eval_batches()
     assert len(cropfeed.open(paths, "train").eval_batches()) == 6
 
@@ -153,8 +153,9 @@ def test_training_says_which_images_and_whole_clips_it_leaves_out_by_default(bui
     def steps(name, **options):
         return len(cropfeed.open(built[name]).batches(batch_size=1, epochs=1, **options))
 
-    with pytest.warns(UserWarning, match=r"larger than 1 of the 2 .*compress-8\.png"):
+    with pytest.warns(UserWarning, match=r"larger than 1 of the 2 .*compress-8\.png") as caught:
         assert steps("compress", crop=16) == 1
+    assert caught[0].filename == __file__
     with pytest.warns(UserWarning, match=r"too long for 1 whole clip.*short/0\.png"):
         assert steps("clips", crop=4, frames=5) == 2
     with warnings.catch_warnings(action="error"):

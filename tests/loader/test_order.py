@@ -10,7 +10,7 @@ from making import write_images
 from oracle import EVERYTHING, assert_batch_is_right, same
 
 import cropfeed
-from cropfeed.loader.sampler import examples_at
+from cropfeed.loader.schedule import examples_at
 
 SEEDS = st.integers(0, 2**32)
 BATCH_SIZES = st.integers(1, 9)
@@ -91,6 +91,18 @@ def test_an_endless_dataset_that_resumes_in_a_given_pass_goes_on_like_an_unbroke
     unbroken, resumed = data.batches(**options), data.batches(**options, start_step=3)
     assert same(list(islice(resumed, 2)), list(islice(unbroken, 3, 5)))
     assert same(list(islice(resumed, 5)), list(islice(unbroken, 5)))
+
+
+@pytest.mark.parametrize("start_step", [0, 1, 4])
+def test_the_length_is_that_of_the_next_iteration(x2, start_step):
+    data, options = cropfeed.open(x2), {"crop": 8, "batch_size": 2, "start_step": start_step}
+    training, evaluation, left = data.batches(**options, epochs=1), data.eval_batches(**options), 4 - start_step
+    assert (len(training.sampler()), len(evaluation.sampler())) == (4, left)
+    for batches, lengths in ((training, [left, 4]), (evaluation, [left, left])):
+        for length in lengths:
+            assert (len(batches), bool(batches)) == (length, length > 0)
+            assert sum(1 for _ in batches) == length
+    assert same(evaluation[0], data.eval_batches(crop=8, batch_size=2)[0])
 
 
 def test_a_peek_does_not_send_one_long_pass_back_to_its_start(x2):

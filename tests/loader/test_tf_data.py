@@ -33,7 +33,7 @@ def test_tf_data_equals_numpy_pass_after_pass(x2, options):
 
 
 def test_evaluation_equals_numpy_every_time(x2):
-    dataset = cropfeed.eval_dataset(x2)
+    dataset = cropfeed.eval_dataset(path=x2)
     assert same(list(dataset), list(dataset))
     assert same(list(dataset), list(cropfeed.open(x2).eval_batches()))
 
@@ -47,7 +47,7 @@ def test_shapes_and_lengths_are_static_where_known(x2):
     def shapes(dataset):
         return [spec.shape.as_list() for spec in dataset.element_spec]
 
-    endless = cropfeed.train_dataset(x2, crop=(8, 12), batch_size=3, layout="NCHW", dtype=tf.float16)
+    endless = cropfeed.train_dataset(x2, crop=(8, 12), batch_size=3, layout="NCHW", dtype=tf.uint16)
     assert shapes(endless) == [[3, 3, 4, 6], [3, 3, 8, 12]]
     assert endless.cardinality() == tf.data.INFINITE_CARDINALITY
     finite = cropfeed.train_dataset(x2, crop=8, batch_size=3, epochs=1)
@@ -73,10 +73,10 @@ def test_keras_has_whole_epochs_after_a_resumed_one(x2, derive):
 def test_a_resumed_finite_dataset_has_a_short_first_pass_and_the_length_of_a_whole_one(x2, start_step):
     options = {"crop": 8, "batch_size": 3, "epochs": 1, "start_step": start_step}
     dataset, batches = cropfeed.train_dataset(x2, **options), cropfeed.open(x2).batches(**options)
-    assert len(dataset) == len(batches) == 3
+    assert len(dataset) == 3
     for steps in (3 - start_step, 3, 3):
         served = list(dataset)
-        assert len(served) == steps
+        assert len(served) == len(batches) == steps
         assert same(served, list(batches))
 
 

@@ -1,0 +1,118 @@
+"""Finds the pixels of crops in memory, and has the kernel write them into a batch.
+
+A box is a top, left, height and width. A crop is the pixels in a box. The kernel is given a table with a row for each
+crop, whose columns are named in crop_kernel.py.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cropfeed.errors import Error
+from cropfeed.loader.crop_kernel import ADDRESS, ITEMSIZE, LANES, ROW_BYTES, Variant, crop_kernel
+from cropfeed.loader.mixture import Mixture
+from cropfeed.loader.outputs import WHITE, ArraySpec, ImageFormat, numpy_dtype
+from cropfeed.loader.schedule import Samples
+from cropfeed.records.crops import crops_of
+from cropfeed.records.memory import BufferPool
+
+
+def crop_table(addresses: np.ndarray, row_bytes: ArrayLike, itemsize: ArrayLike, flips: ArrayLike) -> np.ndarray:
+    table = np.empty((len(addresses), 4), np.int64)
+    for column, values in enumerate((addresses, row_bytes, itemsize, flips)):
+        table[:, column] = values
+    return table
+
+
+class LoadedCrops(NamedTuple):
+    """Crops in memory. `table` has the shape (samples, frames, 4), and is valid while `owner` is alive."""
+
+    table: np.ndarray
+    boxes: np.ndarray
+    channels: int
+    owner: object
+
+    def narrowed(self, boxes: np.ndarray, samples: slice = slice(None)) -> np.ndarray:
+        """Returns the table for smaller boxes, which lie inside these."""
+        table = self.table[samples].copy()
+        down, across = (boxes[:, :2] - self.boxes[samples, :2]).T[..., None]
+        table[..., ADDRESS] += down * table[..., ROW_BYTES] + across * table[..., ITEMSIZE] * self.channels
+        return table
+
+
+class CropReader:
+    """Reads one stored role of a block of samples, a few at a time, for all the outputs that come from it."""
+
+    def __init__(self, mixture: Mixture, role: str, samples: Samples, frames: slice, boxes: np.ndarray) -> None:
+        self._mixture, self._role, self._boxes = mixture, role, boxes
+        rows = samples.rows[:, frames]
+        self._frames = rows.shape[1]
+        self._crops = crops_of(rows.ravel(), role, boxes.repeat(self._frames, axis=0))
+        self._datasets, self._flips = samples.datasets.repeat(self._frames), samples.flips.repeat(self._frames)
+
+    def read(self, part: slice) -> LoadedCrops:
+        """Reads a part of the samples, and decodes them if need be."""
+        each = slice(part.start * self._frames, part.stop * self._frames)
+        crops, splits = self._crops[each], self._mixture.splits
+        owner: Any
+        if len(splits) == 1:
+            addresses, row_bytes, owner = splits[0].boxes(crops, self._role)
+        else:
+            datasets = self._datasets[each]
+            addresses, row_bytes, owner = np.empty_like(datasets), np.empty_like(datasets), {}
+            for number in np.unique(datasets):
+                ours = datasets == number
+                addresses[ours], row_bytes[ours], owner[number] = splits[number].boxes(crops[ours], self._role)
+        table = crop_table(addresses, row_bytes, crops["itemsize"], self._flips[each])
+        channels = self._mixture.manifest.channels[self._role]
+        return LoadedCrops(table.reshape(-1, self._frames, 4), self._boxes[part], channels, owner)
+
+
+class BatchWriter:
+    """Writes crops into a batch of the asked format. A sample is `frames` consecutive crops."""
+
+    def __init__(self, channels: int, itemsizes: Iterable[int], form: ImageFormat, frames: int = 1) -> None:
+        self._channels, self._dtype, self._planar = channels, numpy_dtype(form.dtype), form.layout == "NCHW"
+        self._frames, self._time = frames, (frames,) if form.stack == "time" else ()
+        # Frames on the last axis are interleaved. Otherwise one simply follows the other.
+        parts = 1 if self._time or self._planar else frames
+        has_planes = self._planar and channels > 1
+        self._pool = BufferPool()
+        self._kernels = []
+        if channels % len(form.levels[0]):
+            raise Error(f"normalize has figures for {len(form.levels[0])} channels, and these images have {channels}.")
+        # For each lane of each vector that the kernel writes, the channel that it holds.
+        lanes = np.arange(parts * channels * LANES).reshape(-1, LANES) // (LANES if self._planar else 1)
+        low, high = (np.take(level, lanes, mode="wrap").astype(float) for level in form.levels)
+        for itemsize in itemsizes:
+            stored = "float32" if itemsize == 4 else f"uint{8 * itemsize}"
+            # Degradations give floats on 0..255.
+            white = WHITE.get(stored, 255)
+            copies = (form.dtype, form.levels) == (stored, ((0,), (white,)))
+            variant = Variant(channels, itemsize, form.dtype, has_planes, copies, form.streams, parts)
+            gain = (high - low) / white
+            factors = np.stack([gain, gain - gain.astype(np.float32), low], axis=1).astype(np.float32)
+            self._kernels.append((crop_kernel(variant), factors))
+
+    def _shape(self, count: int | None, height: int | None, width: int | None) -> tuple[Any, ...]:
+        channels = self._channels * (1 if self._time else self._frames)
+        return (count, *self._time, *((channels, height, width) if self._planar else (height, width, channels)))
+
+    def spec(self, count: int | None, height: int | None, width: int | None) -> ArraySpec:
+        return ArraySpec(self._shape(count, height, width), self._dtype.name)
+
+    def allocate(self, count: int, height: int, width: int) -> tuple[np.ndarray, int]:
+        """Returns a batch with undefined content, and its address."""
+        return self._pool.take(self._shape(count, height, width), self._dtype)
+
+    def write_at(self, address: int, crops: np.ndarray, height: int, width: int) -> None:
+        table = np.ascontiguousarray(crops).reshape(-1, 4)
+        for kernel, factors in self._kernels:
+            kernel(address, height, width, table, factors)
+
+    def write(self, crops: np.ndarray, height: int, width: int) -> np.ndarray:
+        batch, address = self.allocate(crops.size // (4 * self._frames), height, width)
+        self.write_at(address, crops, height, width)
+        return batch
