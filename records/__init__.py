@@ -1,1 +1,1 @@
-"""The dataset on disk: shards, index, manifest and the storage under them."""
+"""The dataset on disk: its shards, indexes and manifest, and the code that writes and reads them."""

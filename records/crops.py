@@ -1,4 +1,4 @@
-"""What a reader is asked for, and what it gives."""
+"""The crops that a reader is asked for, the pixels that it returns, and the damage that it may find."""
 
 from typing import NamedTuple
 
@@ -6,21 +6,21 @@ import numpy as np
 
 STORED_COLUMNS = ("offset", "length", "height", "width", "itemsize")
 CROP = np.dtype([(name, np.int64) for name in ("shard", *STORED_COLUMNS, "top", "left", "rows", "columns")])
-"""A box in one stored image."""
+"""A crop says where an image is stored, and which rectangle of it is wanted."""
 
 SLACK = 4
-"""Readable bytes after every box, since kernels load whole words."""
+"""This many bytes after every crop must be readable, since kernels load whole words."""
 
 
-class Located(NamedTuple):
-    """Places in memory, which stay valid while `owner` is alive."""
+class LoadedRanges(NamedTuple):
+    """The addresses of ranges of shards in memory, which stay valid while `owner` is alive."""
 
     addresses: np.ndarray
     owner: object
 
 
-class Boxes(NamedTuple):
-    """The pixels of some cuts: where each one's first row starts, and how far apart its rows are."""
+class CropPixels(NamedTuple):
+    """The pixels of some crops: where each one's first row starts, and how far apart its rows are."""
 
     addresses: np.ndarray
     row_bytes: np.ndarray
@@ -28,13 +28,13 @@ class Boxes(NamedTuple):
 
 
 def crops_of(rows: np.ndarray, role: str, boxes: np.ndarray) -> np.ndarray:
-    """From rows of an index, and for each a top, left, height and width in the role's own pixels."""
-    cuts = np.empty(len(rows), CROP)
-    cuts["shard"] = rows["shard"]
+    """Makes a crop for each row of an index. `boxes` has the top, left, height and width, in the role's own pixels."""
+    crops = np.empty(len(rows), CROP)
+    crops["shard"] = rows["shard"]
     for name in STORED_COLUMNS:
-        cuts[name] = rows[f"{role}/{name}"]
-    cuts["top"], cuts["left"], cuts["rows"], cuts["columns"] = boxes.T
-    return cuts
+        crops[name] = rows[f"{role}/{name}"]
+    crops["top"], crops["left"], crops["rows"], crops["columns"] = boxes.T
+    return crops
 
 
 class DamagedBytes(Exception):
@@ -46,6 +46,6 @@ class DamagedBytes(Exception):
 
 
 class DamagedCrop(DamagedBytes):
-    def __init__(self, cut: np.void, reason: str) -> None:
-        shard, start, length = (int(cut[name]) for name in ("shard", "offset", "length"))
+    def __init__(self, crop: np.void, reason: str) -> None:
+        shard, start, length = (int(crop[name]) for name in ("shard", "offset", "length"))
         super().__init__(shard, start, length, f"has a damaged image at byte {start:,}: {reason}")

@@ -1,5 +1,6 @@
 """The index of a split or of one shard: an NPY table with a row per example, followed by the keys."""
 
+import hashlib
 import io
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -16,14 +17,33 @@ _ALL = slice(None)
 
 def row_type(roles: Iterable[str], is_video: bool) -> np.dtype:
     by_role = [(f"{role}/{column}", kind) for role in roles for column, kind in _ROLE_COLUMNS.items()]
-    return np.dtype(
-        [("shard", "<u4"), ("key_start", "<u8"), ("key_length", "<u4"), *by_role, *_FRAME_COLUMNS * is_video]
-    )
+    of_frames = _FRAME_COLUMNS if is_video else []
+    return np.dtype([("shard", "<u4"), ("key_start", "<u8"), ("key_length", "<u4"), *by_role, *of_frames])
+
+
+def continues(earlier: np.ndarray, later: np.ndarray, frame_step: int) -> np.ndarray:
+    """Says for each pair of frames whether the later one is the next in the same scene, with the same size and depth.
+
+    Rows that have no frame numbers always continue one another.
+    """
+    columns = earlier.dtype.names or ()
+    if "frame" not in columns:
+        return np.ones(len(later), bool)
+    result = (later["frame"] == earlier["frame"] + frame_step) & (earlier["ends_scene"] == 0)
+    for column in columns:
+        if column in ("clip", "target/height", "target/width") or column.endswith("/itemsize"):
+            result &= later[column] == earlier[column]
+    return result
 
 
 def key_bytes(key: str) -> bytes:
-    """A key as it is stored. A file name that is not UTF-8 keeps its bytes."""
+    """Returns a key as it is stored. A file name that is not UTF-8 keeps its bytes."""
     return key.encode("utf-8", "surrogateescape")
+
+
+def hash64(text: str) -> int:
+    """Returns the first 8 bytes of the text's SHA-256, as a big-endian number. The column `clip` holds these."""
+    return int.from_bytes(hashlib.sha256(key_bytes(text)).digest()[:8])
 
 
 def _header(dtype: np.dtype, count: int) -> bytes:
@@ -59,7 +79,7 @@ class Index:
 
 
 def join_indexes(shards: Iterable[Index], examples: int) -> Iterator[bytes]:
-    """The bytes of a split's index, from those of its shards in order. Holds one of them in memory at a time."""
+    """Yields the bytes of a split's index, from its shards' indexes in order. Holds one in memory at a time."""
     with tempfile.TemporaryFile() as keys:
         for number, shard in enumerate(shards):
             if number == 0:

@@ -1,4 +1,4 @@
-"""`manifest.json`: what a dataset holds. Writing it is what publishes a dataset."""
+"""`manifest.json` says what a dataset holds. A build publishes a dataset by writing it."""
 
 import hashlib
 import json
@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from cropfeed.errors import DamagedDataset, Error
+from cropfeed.messages import option
 from cropfeed.storage.base import Storage
 
 MANIFEST = "manifest.json"
@@ -30,9 +31,9 @@ class Shard:
     examples: int
     bytes: int
     checksum: str
-    """The digest of its records' own checksums, in order."""
+    """This is the digest of its records' own checksums, in order."""
     ending: str
-    """Its last four bytes, by which a file can be told from another of its size without reading it."""
+    """Its last four bytes tell a shard from another of the same size, without reading it whole."""
 
 
 @dataclass(frozen=True)
@@ -66,12 +67,12 @@ class Selected:
     exclude: Sequence[str] = ()
     """The paths of the list files."""
     excluded: Sequence[str] = ()
-    """What the lines of the `exclude` files turned out to name."""
+    """The names that the lines of the `exclude` files matched."""
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """One build command's share of a dataset."""
+    """What one build command contributed to a dataset, and how."""
 
     address: str
     options: dict[str, Any]
@@ -92,18 +93,19 @@ class Manifest:
     recipe: str
     scale: int
     channels: dict[str, int]
-    """By stored role."""
+    """The number of channels of each stored role."""
     loader_defaults: dict[str, Any]
     sources: list[Provenance]
     splits: dict[str, Split]
 
     @property
     def is_video(self) -> bool:
+        """Whether the examples are frames of clips. The columns of the index follow from this."""
         return self.recipe == VIDEO
 
     @property
     def is_warped(self) -> bool:
-        """Each frame's input is a whole window already."""
+        """Whether each frame's input is already a whole window of aligned frames."""
         return self.is_video and bool(self.sources[0].options.get("warp"))
 
     def file_names(self) -> set[str]:
@@ -111,7 +113,7 @@ class Manifest:
 
     def serialize(self) -> bytes:
         content: dict[str, Any] = {"format_version": FORMAT_VERSION, **asdict(self)}
-        # Inside `pairing`, since the first readers of this format version refuse a field that they do not know.
+        # The selection goes inside `pairing`, since the first readers of this format refuse an unknown field.
         for source in content["sources"]:
             source["pairing"]["selection"] = source.pop("selection")
         return json.dumps({**content, "checksum": digest_of_json(content)}, indent=1).encode() + b"\n"
@@ -135,7 +137,7 @@ class Manifest:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise DamagedDataset(
                 f"{storage.address(MANIFEST)} is damaged, or is not cropfeed's ({error}). "
-                "Run the build again with --overwrite: it reuses the shards."
+                f"Run the build again with {option('overwrite', True)}: it reuses the shards."
             ) from error
 
     @classmethod

@@ -1,7 +1,4 @@
-"""Read-only memory maps that hold no file descriptor.
-
-Before Python 3.13 the mmap module keeps one per map, and a large dataset has more shards than a process may open.
-"""
+"""Memory that kernels reach by its address: maps of files, and a pool of aligned buffers."""
 
 import ctypes
 import math
@@ -35,13 +32,16 @@ class Memory:
 
 
 class Mapping(Memory):
-    """The first `size` bytes of a file. They stay mapped while this object, or an array made from it, is alive."""
+    """The first `size` bytes of a file. They stay mapped while this object, or an array made from it, is alive.
+
+    Python's mmap keeps a descriptor for each map before 3.13, and a dataset may have more shards than can be open.
+    """
 
     def __init__(self, file: BinaryIO, size: int) -> None:
         super().__init__(_libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0), size)
         if self.address == -1:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        # Not at exit: other threads may still be reading then.
+        # It is not unmapped at exit, since other threads may still be reading then.
         weakref.finalize(self, _libc.munmap, self.address, size).atexit = False
 
     def expect_scattered_reads(self) -> None:
@@ -52,7 +52,7 @@ class Mapping(Memory):
 _ALIGNMENT = 64
 """TensorFlow adopts an array without a copy only at this alignment, and the kernel's streaming stores need it."""
 _MOST_BUFFERS = 80
-"""Past this the oldest is left to whoever still holds it."""
+"""A pool that has more buffers leaves the oldest to whoever still holds it."""
 
 
 class _Buffer:
@@ -64,13 +64,13 @@ class _Buffer:
 
 
 class BufferPool:
-    """Safe for threads without a lock, so that a forked child cannot inherit a held one."""
+    """Reuses arrays that nobody refers to. Threads share it without a lock, which a forked child could inherit."""
 
     def __init__(self) -> None:
         self._buffers: list[_Buffer] = []
 
     def take(self, shape: tuple[int, ...], dtype: np.dtype) -> tuple[np.ndarray, int]:
-        """An array with any content, and its address."""
+        """Returns an uninitialised array and its address."""
         size = math.prod(shape) * dtype.itemsize
         misfit = None
         for buffer in self._buffers:
@@ -82,7 +82,7 @@ class BufferPool:
                     break
                 misfit = buffer
         else:
-            # With room to spare, for sizes that vary. Pages that are never touched cost nothing.
+            # The spare room is for sizes that vary. Pages that are never touched cost nothing.
             buffer = _Buffer(size + size // 2)
             memory = buffer.memory
             # Replacing a free buffer of the wrong size keeps the pool as small as the number in use.

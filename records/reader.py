@@ -1,17 +1,17 @@
-"""One split of a published dataset, opened for reading, with its index checked against its files."""
+"""Reads one split of a dataset, and checks its index and its records before any pixel of them is served."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import reduce
+from functools import cached_property, lru_cache, reduce
 
 import numpy as np
 
 from cropfeed.errors import DamagedDataset, Error, explain_os_errors
-from cropfeed.records.checksums import RecordChecks
-from cropfeed.records.crops import SLACK, Boxes, DamagedBytes, crops_of
+from cropfeed.records import tfrecord
+from cropfeed.records.crops import SLACK, CropPixels, DamagedBytes, crops_of
 from cropfeed.records.encodings import ENCODINGS
-from cropfeed.records.index import Index, row_type
-from cropfeed.records.manifest import Manifest
+from cropfeed.records.index import Index, continues, row_type
+from cropfeed.records.manifest import Manifest, Split
 from cropfeed.records.memory import Memory
 from cropfeed.records.shard_bytes import MappedShards, RefusedFile, RemoteShards, ShardBytes, UnusableFile
 from cropfeed.records.tfrecord import FOOTER_BYTES
@@ -20,8 +20,20 @@ from cropfeed.storage.cache import BlockCache
 from cropfeed.transforms.codecs.decode import Decoding
 from cropfeed.transforms.image import Image
 
-_ROWS_CHECKED_AT_ONCE = 1 << 14
+_ROWS_AT_ONCE = 1 << 14
 _LONGEST_SIDE = 1 << 28
+_REMEMBERED_SPLITS = 256
+_BYTES_AT_ONCE = 1 << 24
+_TOUCH_STRIDE = 512
+"""NumPy releases the GIL only for 500 values or more, so a stride of a whole page would keep it for most records."""
+
+
+class DamagedFile(DamagedDataset):
+    """The shard or index called `name` is damaged or missing."""
+
+    def __init__(self, *lines: str, name: str = "") -> None:
+        super().__init__(*lines)
+        self.name = name
 
 
 class SplitReader:
@@ -34,15 +46,14 @@ class SplitReader:
         self._every = options.get("every", 1)
         self._decoding = Decoding(options.get("grey", False), options["alpha"], options.get("float_range"))
         with self._naming_damage():
-            remote = storage.is_remote
             self.shards: ShardBytes = (
-                RemoteShards(storage, self.entry, cache) if remote else MappedShards(storage, self.entry)
+                RemoteShards(storage, self.entry, cache) if storage.is_remote else MappedShards(storage, self.entry)
             )
             self.index = self._read_index()
             self.itemsizes = self._check_rows()
         # Each tile has a checksum of its own, which is checked whenever the tile is read.
         is_tiled = self.entry.encoding == "tiles"
-        self._checks = None if is_tiled else RecordChecks(self.shards, self.entry, self.index, list(manifest.channels))
+        self._checks = None if is_tiled else _RecordChecks(self.shards, self.entry, self.index, manifest.channels)
 
     def __len__(self) -> int:
         return self.entry.examples
@@ -56,47 +67,39 @@ class SplitReader:
         )
 
     def stretches(self, alike: Callable[[np.ndarray, np.ndarray], np.ndarray | bool]) -> tuple[np.ndarray, np.ndarray]:
-        """The first row and the length of each stretch in which every row is `alike` the one before.
+        """Returns the first row and the length of each run in which every row is `alike` the one before it.
 
-        In a video a stretch also ends with its clip or scene, at a gap, and where the size or the depth changes.
+        In a video, a run also ends with its clip or scene, at a gap, and where the size or the depth changes.
         """
         firsts = [np.zeros(1, np.int64)]
-        for start in range(1, len(self), _ROWS_CHECKED_AT_ONCE):
-            later = self.index.rows[start : start + _ROWS_CHECKED_AT_ONCE]
+        for start in range(1, len(self), _ROWS_AT_ONCE):
+            later = self.index.rows[start : start + _ROWS_AT_ONCE]
             earlier = self.index.rows[start - 1 :][: len(later)]
-            goes_on = np.ones(len(later), bool) & alike(earlier, later)
-            if self.manifest.is_video:
-                goes_on &= (later["frame"] == earlier["frame"] + self._every) & (earlier["ends_scene"] == 0)
-                for column in (
-                    "clip",
-                    "target/height",
-                    "target/width",
-                    *(f"{r}/itemsize" for r in self.manifest.channels),
-                ):
-                    goes_on &= later[column] == earlier[column]
+            goes_on = continues(earlier, later, self._every) & alike(earlier, later)
             firsts.append(start + np.flatnonzero(~goes_on))
         joined = np.concatenate(firsts)
         return joined, np.diff(joined, append=len(self))
 
-    def boxes(self, cuts: np.ndarray, role: str) -> Boxes:
-        read, fetched_again = ENCODINGS[self.entry.encoding].read, set()
+    def boxes(self, crops: np.ndarray, role: str) -> CropPixels:
+        """Brings the pixels of the crops into memory. Raises `DamagedDataset` if they are not the stored ones."""
+        read, refetched = ENCODINGS[self.entry.encoding].read, set()
         with self._naming_damage():
             while True:
                 try:
                     if self._checks:
-                        self._checks.check(cuts)
-                    return read(self.shards, cuts, self.manifest.channels[role], self._decoding)
+                        self._checks.check(crops)
+                    return read(self.shards, crops, self.manifest.channels[role], self._decoding)
                 except DamagedBytes as damage:
                     # A cached copy may be damaged although the shard is sound by now.
-                    if not self.shards.forget(damage) or (damage.shard, damage.start) in fetched_again:
+                    if not self.shards.forget(damage) or (damage.shard, damage.start) in refetched:
                         raise
-                    fetched_again.add((damage.shard, damage.start))
+                    refetched.add((damage.shard, damage.start))
 
     def image(self, example: int, role: str) -> Image:
         return self.view(example, role).copy()
 
     def view(self, example: int, role: str) -> Image:
-        """Read-only, and not copied."""
+        """Returns a whole image as a read-only view."""
         row = self.index.rows[example : example + 1]
         height, width, itemsize = (int(row[f"{role}/{name}"][0]) for name in ("height", "width", "itemsize"))
         (address,), (row_bytes,), owner = self.boxes(crops_of(row, role, np.array([[0, 0, height, width]])), role)
@@ -121,17 +124,16 @@ class SplitReader:
         address = self.storage.address(name)
         if isinstance(fault, RefusedFile):
             return Error(f"Cannot read {address}: {fault}. Restore access to it and run again.")
-        return DamagedDataset(f"{address} {fault}. Delete it if it is there, and run the build again to remake it.")
+        remedy = "Delete it if it is there, and run the build again to remake it."
+        return DamagedFile(f"{address} {fault}. {remedy}", name=name)
 
     def _read_index(self) -> Index:
         try:
             index = Index.parse(self.shards.index)
-            if index.rows.dtype != row_type(self.manifest.channels, self.manifest.is_video) or len(index.rows) != len(
-                self
-            ):
-                raise ValueError("it is of another dataset")
         except ValueError as error:
             raise UnusableFile(self.entry.index.name, f"is damaged: {error}") from error
+        if index.rows.dtype != row_type(self.manifest.channels, self.manifest.is_video) or len(index.rows) != len(self):
+            raise UnusableFile(self.entry.index.name, "is damaged: it belongs to another dataset")
         return index
 
     def _check_rows(self) -> set[int]:
@@ -140,8 +142,8 @@ class SplitReader:
         shard_bytes = np.array([shard.bytes - SLACK for shard in self.entry.shards], np.uint64)
         itemsizes: set[int] = set()
         last_shard, last_end = np.zeros(1, np.uint32), np.zeros(1, np.uint64)
-        for start in range(0, len(self), _ROWS_CHECKED_AT_ONCE):
-            rows = self.index.rows[start : start + _ROWS_CHECKED_AT_ONCE]
+        for start in range(0, len(self), _ROWS_AT_ONCE):
+            rows = self.index.rows[start : start + _ROWS_AT_ONCE]
             sound = rows["shard"] < len(shard_bytes)
             room = shard_bytes.take(rows["shard"], mode="clip")
             for role, channels in self.manifest.channels.items():
@@ -156,15 +158,103 @@ class SplitReader:
                 sound &= length == size if self.entry.encoding == "raw" else length > 0
                 itemsizes |= {int(itemsize.min()), int(itemsize.max())}
             offsets = [rows[f"{role}/offset"] for role in self.manifest.channels]
-            ends = reduce(
-                np.maximum, (rows[f"{role}/offset"] + rows[f"{role}/length"] for role in self.manifest.channels)
-            )
+            ends = _payload_ends(rows, self.manifest.channels)
             shard_before, end_before = np.append(last_shard, rows["shard"][:-1]), np.append(last_end, ends[:-1])
             follows = (rows["shard"] == shard_before) & (reduce(np.minimum, offsets) >= end_before + FOOTER_BYTES)
             sound &= (rows["shard"] > shard_before) | follows
             last_shard, last_end = rows["shard"][-1:], ends[-1:]
             if not sound.all():
-                raise UnusableFile(
-                    self.entry.index.name, f"does not fit the shards at example {start + sound.argmin()}"
-                )
+                example = start + sound.argmin()
+                raise UnusableFile(self.entry.index.name, f"does not fit the shards at example {example}")
         return itemsizes
+
+
+def _payload_ends(rows: np.ndarray, roles: Iterable[str]) -> np.ndarray:
+    """The pixels of a role are the last thing in a record's payload."""
+    return reduce(np.maximum, (rows[f"{role}/offset"] + rows[f"{role}/length"] for role in roles))
+
+
+class _Progress:
+    """It has no lock, which a forked child could inherit. At worst, two threads check the same record."""
+
+    def __init__(self, examples: int) -> None:
+        self.is_checked = np.zeros(examples, bool)
+        self.is_complete = False
+
+
+@lru_cache(_REMEMBERED_SPLITS)
+def _progress_of(_identity: str, examples: int) -> _Progress:
+    """All readers of the same files in this process share their progress."""
+    return _Progress(examples)
+
+
+class _RecordChecks:
+    """Checks each record against its checksum once in a process, before the first use of its pixels.
+
+    Positions are counted through all the shards of the split, as if they lay end to end.
+    """
+
+    def __init__(self, shards: ShardBytes, split: Split, index: Index, roles: Iterable[str]) -> None:
+        self._shards, self._index, self._roles = shards, index, roles
+        self._shard_starts = np.cumsum([0, *(shard.bytes for shard in split.shards)])
+        self._progress = _progress_of(shards.identity, split.examples)
+
+    @cached_property
+    def _ends(self) -> np.ndarray:
+        """Where each record ends, which is where the next one starts."""
+        ends = np.empty(len(self._index.rows), np.int64)
+        for first in range(0, len(ends), _ROWS_AT_ONCE):
+            rows = self._index.rows[first : first + _ROWS_AT_ONCE]
+            payload_ends = _payload_ends(rows, self._roles)
+            ends[first : first + _ROWS_AT_ONCE] = self._shard_starts[rows["shard"]] + payload_ends.astype(np.int64)
+        ends += FOOTER_BYTES
+        return ends
+
+    def check(self, crops: np.ndarray) -> None:
+        """Raises `DamagedBytes` unless the records that hold the crops are sound."""
+        progress = self._progress
+        if progress.is_complete:
+            return
+        numbers = self._ends.searchsorted(self._shard_starts[crops["shard"]] + crops["offset"], "right")
+        numbers = numbers[~progress.is_checked[numbers]]
+        if not len(numbers):
+            return
+        numbers = np.unique(numbers)
+        rows = self._index.rows[numbers]
+        shards = rows["shard"].astype(np.int64)
+        starts = np.maximum(np.where(numbers > 0, self._ends[numbers - 1], 0) - self._shard_starts[shards], 0)
+        lengths = self._ends[numbers] - self._shard_starts[shards] - starts
+        # They are checked in groups, since remote records are held in memory while they are checked.
+        groups = np.split(np.arange(len(numbers)), 1 + np.flatnonzero(np.diff(lengths.cumsum() // _BYTES_AT_ONCE)))
+        for group in groups:
+            group = group[~progress.is_checked[numbers[group]]]
+            self._check_records(numbers[group], shards[group], starts[group], lengths[group])
+        progress.is_complete = bool(progress.is_checked.all())
+
+    def _check_records(self, numbers: np.ndarray, shards: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> None:
+        loaded = self._shards.load(shards, starts, lengths)
+        rows, is_checked = self._index.rows[numbers], self._progress.is_checked
+        columns = (numbers, shards, starts, lengths, loaded.addresses, rows["key_start"], rows["key_length"])
+        for number, shard, start, length, address, key_start, key_length in (
+            np.column_stack(columns).astype(int).tolist()
+        ):
+            record = Memory(address, length, loaded.owner).array()
+            if length > 500 * _TOUCH_STRIDE:
+                # The checksum keeps the GIL, so any wait for the disk should be here.
+                record[::_TOUCH_STRIDE].max()
+            if is_checked[number]:
+                continue
+            try:
+                _check_record(record, self._index.key_text[key_start : key_start + key_length].tobytes())
+            except ValueError as error:
+                raise DamagedBytes(shard, start, length, f"has a damaged record at byte {start:,}: {error}") from None
+            is_checked[number] = True
+
+
+def _check_record(record: np.ndarray, key: bytes) -> None:
+    payload = tfrecord.unframe(record.data)
+    # The key is the first feature, after the Example's tag and a length of up to ten bytes.
+    (_, *chunks), _ = tfrecord.serialize({"key": key})
+    feature = b"".join(chunks)  # type: ignore[arg-type]
+    if feature not in payload[: 11 + len(feature)].tobytes():
+        raise ValueError("it holds another example")

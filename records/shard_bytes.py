@@ -1,27 +1,29 @@
-"""Brings ranges of a split's shards into memory: by mapping local files, or by ranged requests."""
+"""Brings ranges of a split's shards into memory, by mapping local files or by making ranged requests."""
 
 import os
 import resource
 import tempfile
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, cast
 
 import numpy as np
 
-from cropfeed.records.crops import DamagedBytes, Located
+from cropfeed.records.crops import DamagedBytes, LoadedRanges
 from cropfeed.records.manifest import IndexFile, Shard, Split, digest_of_json
 from cropfeed.records.memory import Mapping
 from cropfeed.records.replaced import places_to_try
 from cropfeed.records.tfrecord import crc32c
 from cropfeed.storage.base import File, Range, Storage, Unavailable
-from cropfeed.storage.cache import BlockCache
+from cropfeed.storage.cache import BlockCache, MemoryCache
+
+if TYPE_CHECKING:
+    from cropfeed.storage.remote import RemoteStorage
 
 _CALLS_UNTIL_WARM = 16
 _BRIDGED_GAP = 100_000
 """Fetching this many unwanted bytes is cheaper than another request."""
-_REMEMBERED_BYTES = 48_000_000
-_INDEX_PIECE = 1 << 23
+_INDEX_CHUNK = 1 << 23
 
 
 class UnusableFile(Exception):
@@ -38,15 +40,15 @@ class ShardBytes(ABC):
     index: np.ndarray
     """The bytes of the split's index, which have the checksum that the manifest gives."""
     identity: str
-    """The same for two objects only if they read the same files."""
+    """Two objects have the same identity only if they read the same files."""
     cheap_bytes: int
     """A read of up to this much costs about the same as the smallest."""
     fetched_bytes = 0
-    """Over a network, so far."""
+    """The number of bytes that have come over a network."""
 
     @abstractmethod
-    def locate(self, shards: np.ndarray, starts: np.ndarray, lengths: np.ndarray, again: bool = False) -> Located:
-        """The ranges must lie inside their shards. With `again`, the same ones are likely to be asked for later."""
+    def load(self, shards: np.ndarray, starts: np.ndarray, lengths: np.ndarray, keep: bool = False) -> LoadedRanges:
+        """The ranges must lie inside their shards. `keep` says that the same ones will be asked for again."""
 
     def forget(self, damage: DamagedBytes) -> bool:
         """Drops any copy of the bytes. Returns whether reading them again could give others."""
@@ -69,7 +71,7 @@ class MappedShards(ShardBytes):
             mapping.expect_scattered_reads()
             self._quiet_calls = 0
 
-    def locate(self, shards: np.ndarray, starts: np.ndarray, lengths: np.ndarray, again: bool = False) -> Located:
+    def load(self, shards: np.ndarray, starts: np.ndarray, lengths: np.ndarray, keep: bool = False) -> LoadedRanges:
         addresses = self._addresses[shards] + starts
         # Reading ahead what is in memory already would cost a raw crop a third of its time.
         activity, self._disk_activity = self._disk_activity, _disk_activity()
@@ -78,7 +80,7 @@ class MappedShards(ShardBytes):
             from cropfeed.storage.read_ahead import read_ahead
 
             read_ahead(addresses, lengths)
-        return Located(addresses, self)
+        return LoadedRanges(addresses, self)
 
 
 def _disk_activity() -> int:
@@ -99,7 +101,7 @@ def _open_local(storage: Storage, name: str) -> BinaryIO:
 
 
 def _mapped(storage: Storage, described: Shard | IndexFile) -> tuple[Mapping, str]:
-    """The file, and a stamp that changes whenever its content may have."""
+    """Maps the file. Also returns a stamp that changes whenever its content may have changed."""
     with _open_local(storage, described.name) as file:
         status = os.fstat(file.fileno())
         if (size := status.st_size) != described.bytes:
@@ -114,11 +116,9 @@ class RemoteShards(ShardBytes):
     cheap_bytes = 1 << 17
 
     def __init__(self, storage: Storage, split: Split, cache: BlockCache | None) -> None:
-        self._storage, self._cache = storage, cache
+        self._storage, self._cache, self._kept = cast("RemoteStorage", storage), cache, MemoryCache()
         self._files = [File(shard.name, shard.bytes, shard.checksum) for shard in split.shards]
-        self._remembered: dict[Range, bytes] = {}
-        self._remembered_bytes = 0
-        self._was_replaced: dict[str, bool] = {}
+        self._was_replaced: dict[File, bool] = {}
         # An index is named for the content of its shards. A cache holds a copy of them, which needs its own check.
         self.identity = digest_of_json([storage.address(split.index.name), cache and str(cache.folder)])
         if cache:
@@ -133,10 +133,10 @@ class RemoteShards(ShardBytes):
 
     def _read_index(self, described: IndexFile) -> np.ndarray:
         file = File(described.name, described.bytes, str(described.crc32c))
-        # On disk, since the index of a large dataset is itself large.
+        # It is kept on disk, since the index of a large dataset is itself large.
         with tempfile.TemporaryFile() as spool:
-            for start in range(0, file.size, _INDEX_PIECE):
-                spool.writelines(self._read([Range(file, start, min(_INDEX_PIECE, file.size - start))]))
+            for start in range(0, file.size, _INDEX_CHUNK):
+                spool.writelines(self._read([Range(file, start, min(_INDEX_CHUNK, file.size - start))]))
             spool.flush()
             content = Mapping(spool, file.size).array()
         try:
@@ -151,63 +151,53 @@ class RemoteShards(ShardBytes):
         return True
 
     def _forget(self, damaged: Range) -> None:
-        self._remembered, self._remembered_bytes = {}, 0
+        self._kept = MemoryCache()
         if self._cache:
             self._cache.forget(damaged)
 
-    def locate(self, shards: np.ndarray, starts: np.ndarray, lengths: np.ndarray, again: bool = False) -> Located:
+    def load(self, shards: np.ndarray, starts: np.ndarray, lengths: np.ndarray, keep: bool = False) -> LoadedRanges:
         ranges: list[Range] = []
         within = np.empty(len(shards), np.int64)
         order = np.lexsort((starts, shards))
         for number, shard, start, length in zip(
             *(a.tolist() for a in (order, shards[order], starts[order], lengths[order])), strict=True
         ):
-            file, last = self._files[shard], ranges[-1] if ranges and not again else None
+            file, last = self._files[shard], ranges[-1] if ranges and not keep else None
             if last and last.file is file and start <= last.start + last.length + _BRIDGED_GAP:
                 ranges[-1] = Range(file, last.start, max(last.length, start + length - last.start))
             else:
                 ranges.append(Range(file, start, length))
             within[number] = len(ranges) - 1
-        pieces = self._recall(ranges) if again else self._read(ranges)
+        chunks = self._kept.read(ranges, self._read) if keep else self._read(ranges)
         origins = [
-            np.frombuffer(piece, np.uint8).ctypes.data - one.start for piece, one in zip(pieces, ranges, strict=True)
+            np.frombuffer(chunk, np.uint8).ctypes.data - one.start for chunk, one in zip(chunks, ranges, strict=True)
         ]
-        return Located(np.array(origins, np.int64)[within] + starts, pieces)
-
-    def _recall(self, ranges: list[Range]) -> list[bytes]:
-        known = {one: self._remembered.get(one, b"") for one in ranges}
-        missing = [one for one, piece in known.items() if not piece]
-        for one, piece in zip(missing, self._read(missing), strict=True):
-            known[one] = piece
-            # In a shuffled stream one entry is as likely to be wanted as another, so the first ones stay.
-            if self._remembered_bytes < _REMEMBERED_BYTES:
-                self._remembered[one] = piece
-                self._remembered_bytes += len(piece) + 300
-        return [known[one] for one in ranges]
+        return LoadedRanges(np.array(origins, np.int64)[within] + starts, chunks)
 
     def _read(self, ranges: list[Range]) -> list[bytes]:
         return self._cache.read(ranges, self._fetch) if self._cache else self._fetch(ranges)
 
     def _fetch(self, ranges: list[Range]) -> list[bytes]:
         """Looks for each file where it was last found, and then in the other place where a build may have put it."""
+        if not ranges:
+            return []
         self.fetched_bytes += sum(one.length for one in ranges)
-        names = {one.file.path for one in ranges}
-        places = {name: places_to_try(name, self._was_replaced.get(name, False)) for name in names}
-        pieces: dict[Range, bytes] = {}
+        chunks: dict[Range, bytes] = {}
         errors: dict[str, Unavailable] = {}
-        waiting = ranges
+        places = {
+            file: places_to_try(file.path, self._was_replaced.get(file, False)) for file in {one.file for one in ranges}
+        }
         for paths in zip(*places.values(), strict=True):
-            path_of = dict(zip(places, paths, strict=True))
-            asked = [Range(File(path_of[file.path], file.size, file.stamp), *span) for file, *span in waiting]
-            for one, answer in zip(waiting, self._storage.read_ranges(asked), strict=True):
-                name = one.file.path
+            waiting = [one for one in ranges if one not in chunks]
+            tried = {file: file._replace(path=path) for file, path in zip(places, paths, strict=True)}
+            answers = self._storage.read_ranges([Range(tried[file], start, length) for file, start, length in waiting])
+            for one, answer in zip(waiting, answers, strict=True):
                 if isinstance(answer, bytes):
-                    pieces[one], self._was_replaced[name] = answer, path_of[name] != name
-                elif path_of[name] == name:
-                    errors[name] = answer
-            if not (waiting := [one for one in waiting if one not in pieces]):
-                break
-        if waiting:
-            error = errors[name := waiting[0].file.path]
-            raise (RefusedFile if isinstance(error, PermissionError) else UnusableFile)(name, str(error.strerror))
-        return [pieces[one] for one in ranges]
+                    chunks[one], self._was_replaced[one.file] = answer, tried[one.file] != one.file
+                elif tried[one.file] == one.file:
+                    errors[one.file.path] = answer
+            if all(isinstance(answer, bytes) for answer in answers):
+                return [chunks[one] for one in ranges]
+        name = next(one.file.path for one in ranges if one not in chunks)
+        kind = RefusedFile if isinstance(errors[name], PermissionError) else UnusableFile
+        raise kind(name, str(errors[name].strerror))

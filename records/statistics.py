@@ -1,11 +1,11 @@
-"""The figures of `cropfeed stats`, which lie beside the dataset and say which pixels they are of."""
+"""Finds the results of `cropfeed stats`, which lie beside the dataset and name the index that they describe."""
 
 import json
-from typing import Any
 
 from cropfeed.errors import Error, explain_os_errors
 from cropfeed.records.manifest import Manifest
 from cropfeed.records.replaced import replaced_figures_path
+from cropfeed.results import Statistics
 from cropfeed.storage.base import Storage
 
 FOLDER = "stats"
@@ -15,12 +15,12 @@ LEAST_STD = 1e-6
 """A channel that varies less is only centred."""
 
 
-def current_figures(storage: Storage, manifest: Manifest) -> dict[str, Any] | None:
-    """None if there are none, or a rebuild has outdated them."""
-    return _figures_at(FIGURES, storage, manifest)
+def current_figures(storage: Storage, manifest: Manifest) -> Statistics | None:
+    """Returns None if there are no statistics, or if a rebuild has outdated them."""
+    return _statistics_at(FIGURES, storage, manifest)
 
 
-def _figures_at(path: str, storage: Storage, manifest: Manifest) -> dict[str, Any] | None:
+def _statistics_at(path: str, storage: Storage, manifest: Manifest) -> Statistics | None:
     def read() -> bytes:
         try:
             return storage.read(path)
@@ -31,22 +31,22 @@ def _figures_at(path: str, storage: Storage, manifest: Manifest) -> dict[str, An
     if storage.size(path) is None:
         return None
     try:
-        figures = json.loads(storage.retrying(path, read))
+        found = json.loads(storage.retrying(path, read))
         # An index is named for the content of its shards.
-        return figures if manifest.splits[figures["split"]].index.name == figures["index"] else None
+        return found if manifest.splits[found["split"]].index.name == found["index"] else None
     except (ValueError, KeyError, TypeError):
         return None
 
 
-def require_figures(storage: Storage, manifest: Manifest) -> dict[str, Any]:
-    """Those of the dataset as `manifest` describes it, even if a build has replaced it since."""
+def require_figures(storage: Storage, manifest: Manifest) -> Statistics:
+    """Returns the statistics of the dataset as `manifest` describes it, even if a build has replaced it since."""
     splits = sorted(manifest.splits, key=lambda name: name != "train")
     refusal = None
     with explain_os_errors():
         for path in [FIGURES, *(replaced_figures_path(manifest.splits[name].index.name) for name in splits)]:
             try:
-                if figures := _figures_at(path, storage, manifest):
-                    return figures
+                if found := _statistics_at(path, storage, manifest):
+                    return found
             except PermissionError as error:
                 # Some servers refuse a missing file, so the other places are still worth trying.
                 refusal = refusal or error
@@ -61,6 +61,6 @@ def require_figures(storage: Storage, manifest: Manifest) -> dict[str, Any]:
 
 
 def remove_statistics(storage: Storage) -> None:
-    """The figures go first, so that what is left of the model at any moment is known to be stale."""
+    """Removes stats.json first, so that whatever is left of the model at any moment is known to be stale."""
     storage.remove([FIGURES])
     storage.remove([file.path for file in storage.walk(MODEL, lambda _: True)])

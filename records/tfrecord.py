@@ -1,4 +1,4 @@
-"""TFRecord framing: length, its checksum, the payload, its checksum."""
+"""Writes and reads TFRecords of `tf.train.Example`, without importing TensorFlow and without copying pixels."""
 
 import struct
 from collections.abc import Iterable, Iterator
@@ -7,21 +7,21 @@ from typing import BinaryIO
 import google_crc32c
 import numpy as np
 
-Piece = bytes | np.ndarray
-"""Bytes, or a flat uint8 array that stands for them without a copy."""
+Chunk = bytes | np.ndarray
+"""A flat uint8 array may stand for bytes, which saves a copy."""
 
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
 
 
-def crc32c(pieces: Iterable[Piece], crc: int = 0) -> int:
-    for piece in pieces:
-        crc = google_crc32c.extend(crc, piece)
+def crc32c(chunks: Iterable[Chunk], crc: int = 0) -> int:
+    for chunk in chunks:
+        crc = google_crc32c.extend(crc, chunk)
     return crc
 
 
-def _masked_crc(pieces: Iterable[Piece]) -> bytes:
-    crc = crc32c(pieces)
+def _masked_crc(chunks: Iterable[Chunk]) -> bytes:
+    crc = crc32c(chunks)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
@@ -30,13 +30,13 @@ def _header(length: int) -> bytes:
     return packed + _masked_crc([packed])
 
 
-def frame(payload: list[Piece]) -> list[Piece]:
-    """The pieces of one record."""
+def frame(payload: list[Chunk]) -> list[Chunk]:
+    """Returns the chunks of one record: the length and its checksum, and then the payload and its checksum."""
     return [_header(sum(map(len, payload))), *payload, _masked_crc(payload)]
 
 
 def unframe(record: bytes | memoryview) -> memoryview:
-    """The payload of one record. Raises `ValueError` if a checksum fails."""
+    """Returns the payload of one record. Raises `ValueError` if a checksum fails."""
     payload = memoryview(record)[HEADER_BYTES:-FOOTER_BYTES]
     if record[:HEADER_BYTES] != _header(len(payload)):
         raise ValueError("its header is wrong")
@@ -46,7 +46,7 @@ def unframe(record: bytes | memoryview) -> memoryview:
 
 
 def find_records(file: BinaryIO, size: int) -> Iterator[tuple[int, int]]:
-    """The start and length of each framed record, reading only headers. Raises `ValueError` where framing breaks."""
+    """Yields the start and length of each record, from its header. Raises `ValueError` where a header is wrong."""
     start = 0
     while start < size:
         file.seek(start)
@@ -61,7 +61,7 @@ def find_records(file: BinaryIO, size: int) -> Iterator[tuple[int, int]]:
         start += length
 
 
-Feature = Piece | list[int]
+Feature = Chunk | list[int]
 ParsedFeature = list[memoryview] | list[int]
 
 _VARINT, _DELIMITED = 0, 2
@@ -82,26 +82,26 @@ def _opening(field: int, length: int) -> bytes:
     return bytes([field << 3 | _DELIMITED]) + _varint(length)
 
 
-def serialize(features: dict[str, Feature]) -> tuple[list[Piece], dict[str, int]]:
-    """Returns the pieces of an Example, and the offset at which each feature's value starts."""
-    pieces: list[Piece] = []
+def serialize(features: dict[str, Feature]) -> tuple[list[Chunk], dict[str, int]]:
+    """Returns the chunks of an Example, and the offset at which each feature's value starts."""
+    chunks: list[Chunk] = []
     offsets = {}
     position = 0
     for name, feature in features.items():
         kind, value = _BYTES_LIST, feature
         if isinstance(value, list):
             kind, value = _INT64_LIST, b"".join(map(_varint, value))
-        # From the inside out: the value, its list, the Feature, the map entry.
+        # The value is wrapped in its list, then in a Feature, and then in a map entry.
         head = b""
         for field in (1, kind, 2):
             head = _opening(field, len(head) + len(value)) + head
         head = _opening(1, len(name)) + name.encode() + head
         head = _opening(1, len(head) + len(value)) + head
-        pieces += [head, value]
+        chunks += [head, value]
         offsets[name] = position + len(head)
         position += len(head) + len(value)
     opening = _opening(1, position)
-    return [opening, *pieces], {name: len(opening) + offset for name, offset in offsets.items()}
+    return [opening, *chunks], {name: len(opening) + offset for name, offset in offsets.items()}
 
 
 def _read_varint(message: memoryview, position: int) -> tuple[int, int]:
@@ -114,7 +114,7 @@ def _read_varint(message: memoryview, position: int) -> tuple[int, int]:
 
 
 def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
-    """Each field's number and undecoded value."""
+    """Yields each field's number and undecoded value."""
     position = 0
     while position < len(message):
         tag, start = _read_varint(message, position)
@@ -140,7 +140,7 @@ def _integers(packed: memoryview) -> Iterator[int]:
 
 
 def parse(payload: memoryview) -> dict[str, ParsedFeature]:
-    """The byte and integer features of an Example; others are empty. Raises `ValueError` if it is not one."""
+    """Returns the byte and integer features of an Example, and leaves the others empty. May raise `ValueError`."""
     features: dict[str, ParsedFeature] = {}
     for _, entries in _fields(payload):
         for _, entry in _fields(entries):

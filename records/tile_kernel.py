@@ -1,4 +1,4 @@
-"""The tile loops, without the GIL: which bytes a box needs, and the way back from residuals to pixels.
+"""The tile loops, without the GIL: which bytes a crop needs, and the way back from residuals to pixels.
 
 The helpers and the layout's constants are in this file because Numba's cache notices changes to no other.
 """
@@ -50,11 +50,11 @@ def _word(address: int) -> Any:
 
 
 @kernel()
-def tiles_under(cut: Any) -> np.ndarray:
-    """The number, top and left of each tile that a cut touches, in the order in which they are stored."""
-    down, across = -(-cut.height // SIDE), -(-cut.width // SIDE)
-    top, bottom = cut.top // SIDE, (cut.top + cut.rows - 1) // SIDE + 1
-    left, right = cut.left // SIDE, (cut.left + cut.columns - 1) // SIDE + 1
+def tiles_under(crop: Any) -> np.ndarray:
+    """The number, top and left of each tile that a crop touches, in the order in which they are stored."""
+    down, across = -(-crop.height // SIDE), -(-crop.width // SIDE)
+    top, bottom = crop.top // SIDE, (crop.top + crop.rows - 1) // SIDE + 1
+    left, right = crop.left // SIDE, (crop.left + crop.columns - 1) // SIDE + 1
     tiles, count = np.empty(((bottom - top) * (right - left), 3), np.int64), 0
     for band in range(top // BAND * BAND, bottom, BAND):
         for x in range(left, right):
@@ -66,22 +66,22 @@ def tiles_under(cut: Any) -> np.ndarray:
 
 
 @kernel()
-def find_runs(cuts: np.ndarray, tables: np.ndarray, channels: int) -> tuple[np.ndarray, np.ndarray, int]:
-    """The runs of adjacent tiles as (cut, start, length), each cut's decompressed size, and a damaged cut or -1."""
-    runs = np.empty((sum([(cut.rows // SIDE + 2) * (cut.columns // SIDE + 2) for cut in cuts]), 3), np.int64)
-    sizes, count = np.zeros(len(cuts), np.int64), 0
-    for i in range(len(cuts)):
-        cut, last_end = cuts[i], -1
-        for number, top, left in tiles_under(cut):
+def find_runs(crops: np.ndarray, tables: np.ndarray, channels: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """The runs of adjacent tiles as (crop, start, length), each crop's decompressed size, and a damaged crop or -1."""
+    runs = np.empty((sum([(crop.rows // SIDE + 2) * (crop.columns // SIDE + 2) for crop in crops]), 3), np.int64)
+    sizes, count = np.zeros(len(crops), np.int64), 0
+    for i in range(len(crops)):
+        crop, last_end = crops[i], -1
+        for number, top, left in tiles_under(crop):
             start, end = _word(tables[i] + 4 * number), _word(tables[i] + 4 * number + 4)
-            if not start < end <= cut.length:
+            if not start < end <= crop.length:
                 return runs[:0], sizes, i
             if start != last_end:
                 runs[count, 0], runs[count, 1] = i, start
                 count += 1
             runs[count - 1, 2], last_end = end - runs[count - 1, 1], end
-            values = min(SIDE, cut.height - top) * min(SIDE, cut.width - left) * channels
-            sizes[i] += values * cut.itemsize + NUMBER_BYTES
+            values = min(SIDE, crop.height - top) * min(SIDE, crop.width - left) * channels
+            sizes[i] += values * crop.itemsize + NUMBER_BYTES
     return runs[:count], sizes, -1
 
 
@@ -139,23 +139,23 @@ def _restore_row(_context: Any, channels: Any, itemsize: Any, _to: Any, _above: 
 
 @cache
 def restorer(channels: int, itemsize: int) -> Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], int]:
-    """Returns `restore(cuts, sources, canvases, row_bytes)`, which gives the first cut with a wrong tile, or -1.
+    """Returns `restore(crops, sources, canvases, row_bytes)`, which gives the first crop with a wrong tile, or -1.
 
-    A canvas covers the whole tiles under its cut. Cuts of another itemsize are passed over.
+    A canvas covers the whole tiles under its crop. Crops of another itemsize are passed over.
     """
     pixel = channels * itemsize
 
-    def restore(cuts: np.ndarray, sources: np.ndarray, canvases: np.ndarray, row_bytes: np.ndarray) -> int:
+    def restore(crops: np.ndarray, sources: np.ndarray, canvases: np.ndarray, row_bytes: np.ndarray) -> int:
         zeros = np.zeros(SIDE * pixel, np.uint8)
-        for i in range(len(cuts)):
-            cut, source = cuts[i], sources[i]
-            if cut.itemsize != itemsize:
+        for i in range(len(crops)):
+            crop, source = crops[i], sources[i]
+            if crop.itemsize != itemsize:
                 continue
-            origin = canvases[i] - cut.top // SIDE * SIDE * row_bytes[i] - cut.left // SIDE * SIDE * pixel
-            for number, top, left in tiles_under(cut):
-                rows, values = min(SIDE, cut.height - top), min(SIDE, cut.width - left) * channels
+            origin = canvases[i] - crop.top // SIDE * SIDE * row_bytes[i] - crop.left // SIDE * SIDE * pixel
+            for number, top, left in tiles_under(crop):
+                rows, values = min(SIDE, crop.height - top), min(SIDE, crop.width - left) * channels
                 above = np.int64(zeros.ctypes.data)
-                for row in range(min(rows, cut.top + cut.rows - top)):
+                for row in range(min(rows, crop.top + crop.rows - top)):
                     to = origin + (top + row) * row_bytes[i] + left * pixel
                     _restore_row(channels, itemsize, to, above, source + row * values, rows * values)
                     above = to

@@ -8,7 +8,7 @@ import zstandard
 from imagecodecs import ZstdError, zstd_decode
 
 from cropfeed.records import tile_kernel
-from cropfeed.records.crops import CROP, SLACK, Boxes, DamagedCrop
+from cropfeed.records.crops import CROP, SLACK, CropPixels, DamagedCrop
 from cropfeed.records.memory import BufferPool
 from cropfeed.records.shard_bytes import ShardBytes
 from cropfeed.records.tile_kernel import BIAS, NUMBER_BYTES, SIDE
@@ -54,23 +54,23 @@ def _residuals(image: Image) -> Image:
     return across if image.itemsize == 1 else across + BIAS
 
 
-def read(shards: ShardBytes, cuts: np.ndarray, channels: int) -> Boxes:
+def read(shards: ShardBytes, crops: np.ndarray, channels: int) -> CropPixels:
     """Asks for all the tables, then for all the tiles, so that the disk or the network has many reads at once."""
-    table_bytes = 4 * (-(-cuts["height"] // SIDE) * -(-cuts["width"] // SIDE) + 1)
-    _check(cuts, np.flatnonzero(table_bytes > cuts["length"]), "it is shorter than its table")
-    is_whole = cuts["length"] <= shards.cheap_bytes
-    heads = shards.locate(cuts["shard"], cuts["offset"], np.where(is_whole, cuts["length"], table_bytes), again=True)
-    runs, sizes, damaged = tile_kernel.find_runs(cuts, heads.addresses, channels)
-    _check(cuts, [damaged], "its table of tiles is wrong")
+    table_bytes = 4 * (-(-crops["height"] // SIDE) * -(-crops["width"] // SIDE) + 1)
+    _check(crops, np.flatnonzero(table_bytes > crops["length"]), "it is shorter than its table")
+    is_whole = crops["length"] <= shards.cheap_bytes
+    heads = shards.load(crops["shard"], crops["offset"], np.where(is_whole, crops["length"], table_bytes), keep=True)
+    runs, sizes, damaged = tile_kernel.find_runs(crops, heads.addresses, channels)
+    _check(crops, [damaged], "its table of tiles is wrong")
     owners, starts, lengths = runs.T
     addresses, apart = heads.addresses[owners] + starts, ~is_whole[owners]
-    rest = shards.locate(cuts["shard"][owners[apart]], (cuts["offset"][owners] + starts)[apart], lengths[apart])
+    rest = shards.load(crops["shard"][owners[apart]], (crops["offset"][owners] + starts)[apart], lengths[apart])
     addresses[apart] = rest.addresses
 
-    pixel = channels * cuts["itemsize"]
-    inside = {side: cuts[side] % SIDE for side in ("top", "left")}
-    row_bytes = -(-(inside["left"] + cuts["columns"]) // SIDE) * SIDE * pixel
-    canvas_bytes = (inside["top"] + cuts["rows"]) * row_bytes
+    pixel = channels * crops["itemsize"]
+    inside = {side: crops[side] % SIDE for side in ("top", "left")}
+    row_bytes = -(-(inside["left"] + crops["columns"]) // SIDE) * SIDE * pixel
+    canvas_bytes = (inside["top"] + crops["rows"]) * row_bytes
     memory, address = _buffers["canvases"].take((int(canvas_bytes.sum()) + SLACK,), _BYTE)
     canvases = address + np.cumsum(canvas_bytes) - canvas_bytes
 
@@ -78,23 +78,23 @@ def read(shards: ShardBytes, cuts: np.ndarray, channels: int) -> Boxes:
         ours, own_runs = slice(first, end), slice(*np.searchsorted(owners, (first, end)))
         residuals, source = _decompress(addresses[own_runs], lengths[own_runs], int(sizes[ours].sum()), channels)
         sources = source + np.cumsum(sizes[ours]) - sizes[ours]
-        for itemsize in set(cuts["itemsize"][ours].tolist()):
-            wrong = tile_kernel.restorer(channels, itemsize)(cuts[ours], sources, canvases[ours], row_bytes[ours])
-            _check(cuts[ours], [wrong], "a tile is in the wrong place")
+        for itemsize in set(crops["itemsize"][ours].tolist()):
+            wrong = tile_kernel.restorer(channels, itemsize)(crops[ours], sources, canvases[ours], row_bytes[ours])
+            _check(crops[ours], [wrong], "a tile is in the wrong place")
         del residuals
 
     at_once = max(1, _BYTES_AT_ONCE // int(sizes.max()))
-    for first in range(0, len(cuts), at_once):
+    for first in range(0, len(crops), at_once):
         try:
             restore(first, first + at_once)
         except (ZstdError, ValueError):
             # One at a time, to learn which.
-            for number in range(first, min(first + at_once, len(cuts))):
+            for number in range(first, min(first + at_once, len(crops))):
                 try:
                     restore(number, number + 1)
                 except (ZstdError, ValueError) as error:
-                    raise DamagedCrop(cuts[number], f"a tile does not decompress ({error})") from None
-    return Boxes(canvases + inside["top"] * row_bytes + inside["left"] * pixel, row_bytes, memory)
+                    raise DamagedCrop(crops[number], f"a tile does not decompress ({error})") from None
+    return CropPixels(canvases + inside["top"] * row_bytes + inside["left"] * pixel, row_bytes, memory)
 
 
 def _decompress(addresses: np.ndarray, lengths: np.ndarray, size: int, channels: int) -> tuple[np.ndarray, int]:
@@ -108,6 +108,6 @@ def _decompress(addresses: np.ndarray, lengths: np.ndarray, size: int, channels:
     return residuals, address
 
 
-def _check(cuts: np.ndarray, damaged: np.ndarray | list[int], reason: str) -> None:
+def _check(crops: np.ndarray, damaged: np.ndarray | list[int], reason: str) -> None:
     if len(damaged) and damaged[0] >= 0:
-        raise DamagedCrop(cuts[damaged[0]], reason)
+        raise DamagedCrop(crops[damaged[0]], reason)

@@ -6,7 +6,7 @@ from functools import partial
 from cropfeed.errors import DamagedDataset, Error, explain_os_errors
 from cropfeed.records import tfrecord
 from cropfeed.records.manifest import Manifest, Shard, digest
-from cropfeed.records.reader import SplitReader
+from cropfeed.records.reader import DamagedFile, SplitReader
 from cropfeed.storage.base import Address, File, Storage, storage_at
 from cropfeed.transforms.threads import map_in_order, usable_cores
 
@@ -15,7 +15,7 @@ _DELETE = "Delete this file and run the build again: it remakes this shard alone
 
 
 def verify(path: Address, progress: Callable[[int, int], None] | None = None) -> list[str]:
-    """One message for each damaged file of the dataset, with the way to mend it. The list is empty if all is sound.
+    """Returns a message for each damaged file of the dataset, with its remedy. The list is empty if all is sound.
 
     `progress` is called with the examples checked so far, and their total.
     """
@@ -25,26 +25,26 @@ def verify(path: Address, progress: Callable[[int, int], None] | None = None) ->
             manifest = Manifest.read(storage)
         except DamagedDataset as error:
             return [str(error)]
-        findings: list[str] = []
-        done = 0
+        messages: dict[str, str] = {}
+        done, total = 0, sum(split.examples for split in manifest.splits.values())
         for name, split in manifest.splits.items():
             faults = map_in_order(partial(_fault_of, storage), split.shards, usable_cores())
             for shard, fault in zip(split.shards, faults, strict=True):
-                findings += [f"{storage.address(shard.name)} {fault}"] if fault else []
+                if fault:
+                    messages[shard.name] = f"{storage.address(shard.name)} {fault}"
                 done += shard.examples
                 if progress:
-                    progress(done, sum(split.examples for split in manifest.splits.values()))
-            # A reader would make do with a replaced copy of the index, which a later build may delete.
-            if storage.size(split.index.name) is None:
-                findings.append(f"{storage.address(split.index.name)} is missing. Run the build again to remake it.")
+                    progress(done, total)
+            # A reader would accept a replaced copy of the index, which a later build may delete.
+            if storage.size(index := split.index.name) is None:
+                messages[index] = f"{storage.address(index)} is missing. Run the build again to remake it."
             try:
                 SplitReader(storage, manifest, name)
-            except DamagedDataset as error:
-                named = [storage.address(file) for file in split.file_names() if file in str(error)]
-                findings += [] if any(finding.startswith(tuple(named)) for finding in findings) else [str(error)]
-        if findings and Manifest.read(storage) != manifest:
+            except DamagedFile as error:
+                messages.setdefault(error.name, str(error))
+        if messages and Manifest.read(storage) != manifest:
             raise Error(f"{storage.root} was rebuilt while it was being verified. Run this again.")
-    return findings
+    return list(messages.values())
 
 
 def _fault_of(storage: Storage, shard: Shard) -> str | None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from cropfeed.records import tfrecord
 from cropfeed.records.encodings import ENCODINGS
-from cropfeed.records.index import Index, key_bytes, row_type
+from cropfeed.records.index import Index, hash64, key_bytes, row_type
 from cropfeed.records.manifest import Shard, digest
 from cropfeed.transforms.codecs.decode import Decoding
 from cropfeed.transforms.image import Image
@@ -18,7 +18,7 @@ class Record(NamedTuple):
     """A framed example. `columns` are its index entries, with offsets from the start of the record."""
 
     key: bytes
-    pieces: list[tfrecord.Piece]
+    chunks: list[tfrecord.Chunk]
     columns: dict[str, int]
 
 
@@ -36,16 +36,15 @@ def make_record(
     decoding: Decoding,
     place: FramePlace | None = None,
 ) -> Record:
-    """Does all the work for one example that needs no place in the file, so that threads can share it.
+    """Encodes one example. It does not depend on its position in the shard, so threads can do this in any order.
 
     `files` has the original file of each role whose pixels no step has changed.
     """
     features: dict[str, tfrecord.Feature] = {"key": key_bytes(key)}
     columns: dict[str, int] = {}
     if place:
-        clip, number, ends_scene = key_bytes(place.clip), place.number, int(place.ends_scene)
-        features |= {"clip": clip, "frame": [number], "ends_scene": [ends_scene]}
-        columns |= {"clip": int(digest(clip)[:16], 16), "frame": number, "ends_scene": ends_scene}
+        features |= {"clip": key_bytes(place.clip), "frame": [place.number], "ends_scene": [int(place.ends_scene)]}
+        columns |= {"clip": hash64(place.clip), "frame": place.number, "ends_scene": place.ends_scene}
     for role, image in images.items():
         pixels = ENCODINGS[encoding].write(image, files.get(role), decoding)
         features |= {
@@ -75,13 +74,13 @@ class ShardWriter:
         row |= {"shard": 0, "key_start": len(self._keys), "key_length": len(record.key)}
         self._rows.append(tuple(row[name] for name in self._row_type.names or ()))
         self._keys += record.key
-        self._checksums += bytes(record.pieces[-1])
-        self._file.writelines(record.pieces)  # type: ignore[arg-type]
-        self._bytes += sum(map(len, record.pieces))
+        self._checksums += bytes(record.chunks[-1])
+        self._file.writelines(record.chunks)  # type: ignore[arg-type]
+        self._bytes += sum(map(len, record.chunks))
 
     def finish(self, split: str) -> tuple[Shard, Index]:
         checksum = digest(bytes(self._checksums))
-        # Named for its content: a name never comes to mean other pixels, whatever is rebuilt beside a reader.
+        # A shard is named for its content, so that no rebuild can give a reader other pixels under the same name.
         name = f"{split}-{checksum}{SHARD_SUFFIX}"
         shard = Shard(name, len(self._rows), self._bytes, checksum, self._checksums[-tfrecord.FOOTER_BYTES :].hex())
         return shard, Index(np.array(self._rows, self._row_type), np.frombuffer(self._keys, np.uint8))

@@ -9,7 +9,7 @@ from cropfeed.errors import Error
 Address = str | os.PathLike[str]
 
 _BUCKET_SCHEMES = ("s3", "gs")
-# pathlib folds the two slashes of an address into one.
+# pathlib turns the two slashes of an address into one, so one slash is accepted too.
 _SCHEME = re.compile(r"\s*(?:([\w+.-]+)://|(?i:(s3|gs|https?)):/|([\w+.-]+):/(?=[^/]*:[^/]*@))")
 _HOST_AND_PORT = re.compile(r"(\[.*\]|[^:]*)(:\d*)?")
 
@@ -18,7 +18,7 @@ _HOST_AND_PORT = re.compile(r"(\[.*\]|[^:]*)(:\d*)?")
 class Url:
     scheme: str
     location: str
-    """The host or the bucket, and the path."""
+    """The host or the bucket, followed by the path."""
     login: str = field(repr=False)
     """What stood before the `@`."""
     query: str = field(repr=False)
@@ -28,7 +28,7 @@ class Url:
 
 
 def parse_url(address: Address) -> Url | None:
-    """None for a local path. An address whose secret cannot be told from the rest is refused, and is not shown."""
+    """Returns None for a local path. Refuses an address whose secret cannot be told from the rest, and hides it."""
     text = os.fsdecode(address)
     if not (start := _SCHEME.match(text)):
         return None
@@ -54,7 +54,7 @@ def parse_url(address: Address) -> Url | None:
 
 
 def safe_to_show(address: Address) -> str:
-    """The address without its user name, password and query. A local path stays as it is.
+    """Returns the address without its user name, password and query. A local path stays as it is.
 
     >>> safe_to_show("https://me:password@example.com/data?signature=secret")
     'https://example.com/data'

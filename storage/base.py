@@ -1,4 +1,4 @@
-"""The one way to files: a folder, on a local disk or in an object store, with names relative to it."""
+"""The interface to all files: a local or remote folder, with paths that are relative to it."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import pkgutil
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import BinaryIO, Generic, NamedTuple, TypeVar
 
@@ -26,12 +26,8 @@ _KINDS = {
 }
 
 
-class FinalFailure(OSError):
-    """A read that has been retried already, or that no retry could mend."""
-
-
 class File(NamedTuple):
-    """A listed file. `stamp` changes whenever its content may have."""
+    """A listed file. Its `stamp` changes whenever its content may have changed."""
 
     path: str
     size: int
@@ -49,40 +45,40 @@ class Range(NamedTuple):
 
 
 class Storage(ABC):
-    """Files below `root`. Paths use `/`; "" is the root itself. Failures are `OSError`s."""
+    """The files below `root`. Paths use `/`, and "" is the root itself. Every failure is an `OSError`."""
 
     root: str
-    """Safe to show: it has no password or query. To reach the files from elsewhere, pickle the storage itself."""
+    """It has no password or query. To reach the files from another process, pickle the storage itself."""
     is_remote: bool
 
     def address(self, path: str) -> str:
         return f"{self.root.rstrip('/')}/{path}" if path else self.root
 
     def relative(self, address: str) -> str:
-        """The inverse of `address`. What lies elsewhere stays as it is."""
+        """Undoes `address`. An address outside the root stays as it is."""
         return address.removeprefix(f"{self.root.rstrip('/')}/")
 
     @abstractmethod
     def entries(self, folder: str = "") -> Iterator[File | Folder]:
-        """What lies directly in `folder`; nothing if there is no such folder."""
+        """Lists what lies directly in `folder`. A missing folder has no entries."""
 
     @abstractmethod
     def walk(self, folder: str, descend: Callable[[str], bool]) -> Iterator[File]:
-        """The files below `folder`. Subfolders that `descend` refuses may be left unvisited."""
+        """Lists the files below `folder`. Subfolders that `descend` refuses may be left unvisited."""
 
     @abstractmethod
     def stat(self, path: str) -> File | Folder | None: ...
 
     @abstractmethod
     def open(self, file: File, whole: bool = False) -> BinaryIO:
-        """A seekable file: for a few small reads, or to be read `whole`."""
+        """Opens a seekable file. Its buffer suits a few small reads, unless the file is to be read `whole`."""
 
     @abstractmethod
     def read(self, path: str, start: int = 0, length: int | None = None) -> bytes: ...
 
     @abstractmethod
     def create(self, path: str) -> AbstractContextManager[BinaryIO]:
-        """A file to write. It appears under `path` whole when the block ends, and not at all if that raises."""
+        """Opens a file for writing. It appears whole when the block ends, and not at all if the block raises."""
 
     @abstractmethod
     def move(self, old: str, new: str) -> None:
@@ -98,7 +94,7 @@ class Storage(ABC):
 
     @abstractmethod
     def free_bytes(self) -> int | None:
-        """None where there is no limit to speak of."""
+        """Returns None if the storage has no practical limit."""
 
     def flush(self, paths: list[str]) -> None:  # noqa: B027
         """Waits until the files, or folders, would survive a power cut."""
@@ -107,15 +103,11 @@ class Storage(ABC):
         """Raises an `Error` if this kind of storage can be neither listed nor written."""
 
     def read_exactly(self, path: str, start: int, length: int) -> bytes:
-        """Fewer bytes than a listing promised mean a failed read, and not a damaged file."""
+        """Treats fewer bytes than a listing promised as a failed read, and not as a damaged file."""
         data = self.read(path, start, length)
         if len(data) != length:
             raise OSError(0, f"it gave {len(data):,} bytes instead of {length:,}; it may have changed meanwhile")
         return data
-
-    def read_ranges(self, ranges: list[Range]) -> list[bytes | Unavailable]:
-        """Remote storage returns the error for a missing or refused file in place of its ranges."""
-        return [self.read_exactly(file.path, start, length) for file, start, length in ranges]
 
     def write(self, path: str, data: bytes) -> None:
         with self.create(path) as file:
@@ -129,18 +121,19 @@ class Storage(ABC):
         return found.size if isinstance(found, File) else None
 
     def retrying(self, path: str, read: Callable[[], T]) -> T:
-        """Calls `read` until it works. Its failure says nothing about the file's content, so it ends the job."""
-        for pause in (*RETRY_PAUSES, None):
-            try:
-                return read()
-            except OSError as error:
-                if pause is None or isinstance(error, FinalFailure):
-                    raise Error(
-                        f"Cannot read {self.address(path)}: {error.strerror or error}. "
-                        "Restore access to it and run again."
-                    ) from error
+        """Calls `read`, and raises an `Error` if it keeps failing, since that says nothing about the file's content.
+
+        Only local reads are repeated here. Remote storage has already retried each of its requests.
+        """
+        try:
+            for pause in () if self.is_remote else RETRY_PAUSES:
+                with suppress(OSError):
+                    return read()
                 time.sleep(pause)
-        raise AssertionError
+            return read()
+        except OSError as error:
+            reason = error.strerror or error
+            raise Error(f"Cannot read {self.address(path)}: {reason}. Restore access to it and run again.") from error
 
 
 @dataclass(frozen=True)

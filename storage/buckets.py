@@ -1,4 +1,4 @@
-"""Storage in an object store, through fsspec. Its clients retry each request; an object appears whole or not at all."""
+"""Storage in S3 or GCS. fsspec's clients list, write and sign, and they retry those requests themselves."""
 
 import os
 import tempfile
@@ -12,20 +12,18 @@ from typing import Any, BinaryIO
 
 from cropfeed.errors import Error
 from cropfeed.storage.addresses import Url
-from cropfeed.storage.base import File, FinalFailure, Folder
+from cropfeed.storage.base import File, Folder
 from cropfeed.storage.remote import RemoteStorage
 from cropfeed.transforms.threads import map_in_order
 
 LEASE_SECONDS = 60
 PAGE_LENGTH = 1000
 _DELETES_AT_ONCE = 16
-ANSWER_SECONDS = 120
-"""For a listing or a read with its retries. The clients' own timeouts start again with every byte that arrives."""
-_SLOWEST_BYTES_PER_SECOND = 10_000
-"""A read has longer by its length at this rate."""
+LISTING_SECONDS = 120
+"""The limit for one page, with its retries. The clients' own timeouts start again with every byte that arrives."""
 
 Page = tuple[list[File], list[str], str | None]
-"""Objects and common prefixes, by their whole keys, and the token of the next page."""
+"""A page holds objects and common prefixes, by their whole keys, and the token of the next page."""
 
 
 @cache
@@ -62,7 +60,7 @@ class ObjectStorage(RemoteStorage):
         except (Error, MemoryError):
             raise
         except TimeoutError:
-            raise FinalFailure(0, "The server answers too slowly", self.address(path)) from None
+            raise OSError(0, "The server answers too slowly", self.address(path)) from None
         except Exception as error:
             kind = FileNotFoundError if isinstance(error, FileNotFoundError) else OSError
             raise kind(0, f"{type(error).__name__}: {error}".strip(), self.address(path)) from error
@@ -71,7 +69,7 @@ class ObjectStorage(RemoteStorage):
         return self.address(path).partition("://")[2].partition("/")[2]
 
     def _list(self, folder: str, delimiter: str) -> Iterator[File | Folder]:
-        """A page at a time, so that a folder of any size needs little memory."""
+        """Lists one page at a time, so that a folder of any size needs little memory."""
         prefix, skipped = (f"{key}/" if key else "" for key in (self._key(folder), self._key("")))
         token = None
         while True:
@@ -108,18 +106,6 @@ class ObjectStorage(RemoteStorage):
             return self._object(path) or (Folder(path) if next(self.entries(path), not self._key(path)) else None)
         return None
 
-    def read(self, path: str, start: int = 0, length: int | None = None) -> bytes:
-        span = {} if length is None else {"start": start, "end": start + length}
-        seconds = ANSWER_SECONDS + (length or 0) / _SLOWEST_BYTES_PER_SECOND
-        try:
-            with self._request(path) as client:
-                return client.cat_file(self.address(path), timeout=seconds, **span)
-        except FinalFailure:
-            # Only now is it worth a request to learn whether the file is large enough to need more time.
-            if length is None and (size := self.size(path) or 0) > _SLOWEST_BYTES_PER_SECOND:
-                return self.read(path, 0, size)
-            raise
-
     @contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:
         # Uploading only a finished file is what keeps a partial object from ever appearing.
@@ -147,7 +133,7 @@ class ObjectStorage(RemoteStorage):
 
     @contextmanager
     def lock(self, path: str) -> Iterator[None]:
-        """A lease. Each claimant writes a note and then looks for others; listings are consistent, so one must see."""
+        """Takes a lease. Each claimant writes a file and then lists the others, so at least one sees its rival."""
         own, released = f"{path}/{os.urandom(8).hex()}", threading.Event()
 
         def renew() -> None:
@@ -173,9 +159,9 @@ class ObjectStorage(RemoteStorage):
                 self.remove([own])
 
 
-_FRESH = {"use_listings_cache": False, "skip_instance_cache": True}
+_WITHOUT_CACHES = {"use_listings_cache": False, "skip_instance_cache": True}
 _SIGNATURE_SECONDS = 240
-"""Short, since a signature dies with the temporary credentials that made it."""
+"""This is short, since a signature dies with the temporary credentials that made it."""
 
 
 @lru_cache(1 << 15)
@@ -190,22 +176,22 @@ class S3Storage(ObjectStorage):
     def connect() -> Any:
         from s3fs import S3FileSystem
 
-        config = {"max_pool_connections": 64, "retries": {"mode": "standard"}, "signature_version": "s3v4"}
+        retries = {"mode": "standard", "total_max_attempts": 6}
+        config = {"max_pool_connections": 64, "retries": retries, "signature_version": "s3v4"}
         # A signed URL works only in the bucket's own region, which Amazon's S3 must be asked for.
         is_amazon = not any(name.startswith("AWS_ENDPOINT_URL") for name in os.environ)
-        return S3FileSystem(config_kwargs=config, cache_regions=is_amazon, **_FRESH)
+        client = S3FileSystem(config_kwargs=config, cache_regions=is_amazon, **_WITHOUT_CACHES)
+        client.retries = 1  # s3fs would otherwise repeat all of botocore's attempts.
+        return client
 
     def signed(self, path: str) -> tuple[str, dict[str, str]]:
         with self._request(path) as client:
             return _presigned(client, self.address(path), int(time.time()) // _SIGNATURE_SECONDS), {}
 
     def _page(self, client: Any, prefix: str, delimiter: str, token: str | None, length: int) -> Page:
-        optional = {
-            name: value for name, value in {"Delimiter": delimiter, "ContinuationToken": token}.items() if value
-        }
-        page = client.call_s3(
-            "list_objects_v2", Bucket=self.bucket, Prefix=prefix, MaxKeys=length, timeout=ANSWER_SECONDS, **optional
-        )
+        query = {"Bucket": self.bucket, "Prefix": prefix, "Delimiter": delimiter, "ContinuationToken": token}
+        given = {name: value for name, value in query.items() if value}
+        page = client.call_s3("list_objects_v2", MaxKeys=length, timeout=LISTING_SECONDS, **given)
         return (
             [File(item["Key"], item["Size"], item["ETag"]) for item in page.get("Contents", ())],
             [item["Prefix"] for item in page.get("CommonPrefixes", ())],
@@ -221,7 +207,7 @@ class GcsStorage(ObjectStorage):
         from gcsfs.core import GCSFileSystem
 
         # An emulator is sent no credentials, as with Google's own clients.
-        return GCSFileSystem(token="anon" if os.environ.get("STORAGE_EMULATOR_HOST") else None, **_FRESH)
+        return GCSFileSystem(token="anon" if os.environ.get("STORAGE_EMULATOR_HOST") else None, **_WITHOUT_CACHES)
 
     def signed(self, path: str) -> tuple[str, dict[str, str]]:
         headers: dict[str, str] = {}
@@ -231,7 +217,7 @@ class GcsStorage(ObjectStorage):
 
     def _page(self, client: Any, prefix: str, delimiter: str, token: str | None, length: int) -> Page:
         query = {"prefix": prefix, "delimiter": delimiter or None, "pageToken": token, "maxResults": length}
-        page = client.call("GET", "b/{}/o", self.bucket, json_out=True, timeout=ANSWER_SECONDS, **query)
+        page = client.call("GET", "b/{}/o", self.bucket, json_out=True, timeout=LISTING_SECONDS, **query)
         return (
             [File(item["name"], int(item["size"]), str(item["generation"])) for item in page.get("items", ())],
             page.get("prefixes", []),

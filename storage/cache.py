@@ -1,32 +1,71 @@
-"""Keeps blocks of remote shards on a local disk, for any number of processes, without locks.
-
-A process uses the numbered slots that its cap has room for, so the folder cannot outgrow the largest cap. A block may
-lie in one of a few slots that its name decides. Each slot starts with the block's name and checksum, so one that is
-torn or being written is only a miss.
-"""
+"""Keeps ranges of remote files, in memory or on a local disk, so that they need not be fetched again."""
 
 import hashlib
 import os
 import random
 import struct
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+import google_crc32c
+
 from cropfeed import checks
 from cropfeed.errors import Error
-from cropfeed.records.tfrecord import crc32c
 from cropfeed.storage.addresses import Address, parse_url, safe_to_show
-from cropfeed.storage.base import File, Range
+from cropfeed.storage.base import Range
 
 DEFAULT_MEGABYTES = 20_000
 _HEAD = struct.Struct("<16sI")
 _SLOT_BYTES = 1 << 18
 _BLOCK_BYTES = _SLOT_BYTES - _HEAD.size
 _CHOICES = 8
+_MEMORY_BYTES, _BYTES_PER_ENTRY = 48_000_000, 300
+
+Fetch = Callable[[list[Range]], list[bytes]]
 
 
-class BlockCache:
+class RangeCache(ABC):
+    def read(self, ranges: list[Range], fetch: Fetch) -> list[bytes]:
+        """Fetches, in one call, those of the ranges that the cache does not hold."""
+        found = {one: self._load(one) for one in set(ranges)}
+        missing = [one for one, content in found.items() if not content]
+        for one, content in zip(missing, fetch(missing), strict=True):
+            found[one] = content
+            self._store(one, content)
+        return [found[one] for one in ranges]
+
+    @abstractmethod
+    def _load(self, one: Range) -> bytes: ...
+
+    @abstractmethod
+    def _store(self, one: Range, content: bytes) -> None: ...
+
+
+class MemoryCache(RangeCache):
+    """Never evicts, since in a shuffled stream every range is as likely to be wanted again as any other."""
+
+    def __init__(self) -> None:
+        self._contents: dict[Range, bytes] = {}
+        self._bytes = 0
+
+    def _load(self, one: Range) -> bytes:
+        return self._contents.get(one, b"")
+
+    def _store(self, one: Range, content: bytes) -> None:
+        if self._bytes < _MEMORY_BYTES:
+            self._contents[one] = content
+            self._bytes += len(content) + _BYTES_PER_ENTRY
+
+
+class BlockCache(RangeCache):
+    """Keeps blocks on a local disk, for any number of processes, without locks.
+
+    A process uses only the numbered slots that its size limit has room for, and a block's name selects a few of them.
+    Each slot starts with the block's name and checksum, so a slot that is half written counts as a miss.
+    """
+
     def __init__(self, folder: Address, megabytes: float | None) -> None:
         megabytes = DEFAULT_MEGABYTES if megabytes is None else megabytes
         if not checks.is_number(megabytes) or megabytes < 1:
@@ -41,13 +80,10 @@ class BlockCache:
     def make_folder(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
 
-    def read(self, ranges: list[Range], fetch: Callable[[list[Range]], list[bytes]]) -> list[bytes]:
+    def read(self, ranges: list[Range], fetch: Fetch) -> list[bytes]:
         needs = [_blocks_under(one) for one in ranges]
-        blocks = {block: self._load(block) for block in {block for needed in needs for block in needed}}
-        missing = [block for block, content in blocks.items() if not content]
-        for block, content in zip(missing, fetch(missing), strict=True):
-            blocks[block] = content
-            self._store(block, content)
+        wanted = [block for needed in needs for block in needed]
+        blocks = dict(zip(wanted, super().read(wanted, fetch), strict=True))
         return [
             b"".join(
                 memoryview(blocks[block])[max(one.start - block.start, 0) : one.start + one.length - block.start]
@@ -68,16 +104,15 @@ class BlockCache:
     def _places(self, block: Range) -> tuple[bytes, list[str]]:
         # A file's name comes from its content, so copies of a dataset share their blocks.
         digest = hashlib.blake2b(repr(block).encode()).digest()
-        return digest[:16], [
-            f"{self.folder}/{n % self._slots}" for n in struct.unpack_from(f"<{_CHOICES}I", digest, 16)
-        ]
+        numbers = struct.unpack_from(f"<{_CHOICES}I", digest, 16)
+        return digest[:16], [f"{self.folder}/{number % self._slots}" for number in numbers]
 
     def _load(self, block: Range) -> bytes:
         name, paths = self._places(block)
         for path in paths:
             with suppress(OSError, struct.error), open(path, "rb", buffering=0) as slot:
                 found, checksum = _HEAD.unpack(slot.read(_HEAD.size))
-                if found == name and crc32c([name, content := slot.read(block.length)]) == checksum:
+                if found == name and _checksum(name, content := slot.read(block.length)) == checksum:
                     return content
         return b""
 
@@ -88,10 +123,13 @@ class BlockCache:
         with suppress(OSError):
             # Someone may have deleted the folder meanwhile.
             self.make_folder()
-            Path(path).write_bytes(_HEAD.pack(name, crc32c([name, content])) + content)
+            Path(path).write_bytes(_HEAD.pack(name, _checksum(name, content)) + content)
+
+
+def _checksum(name: bytes, content: bytes) -> int:
+    return google_crc32c.extend(google_crc32c.value(name), content)
 
 
 def _blocks_under(one: Range) -> list[Range]:
-    file: File = one.file
     starts = range(one.start // _BLOCK_BYTES * _BLOCK_BYTES, one.start + one.length, _BLOCK_BYTES)
-    return [Range(file, start, min(_BLOCK_BYTES, file.size - start)) for start in starts]
+    return [Range(one.file, start, min(_BLOCK_BYTES, one.file.size - start)) for start in starts]

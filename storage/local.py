@@ -33,7 +33,7 @@ class LocalStorage(Storage):
                 try:
                     found = self.stat(prefix + entry.name)
                 except PermissionError:
-                    # Such as another user's .gvfs, which nobody else may even look at.
+                    # A hidden entry may be closed to all but its owner, as another user's .gvfs is.
                     if entry.name.startswith("."):
                         continue
                     raise
@@ -41,7 +41,7 @@ class LocalStorage(Storage):
                     yield found
 
     def _is_loop(self, folder: str) -> bool:
-        """Whether `folder` is a link to a folder that is on the way to it."""
+        """Says whether `folder` is a link to one of the folders that lead to it."""
         path = Path(self.address(folder))
         return path.is_symlink() and any(
             parent.resolve().is_relative_to(path.resolve()) for parent in path.parents[: folder.count("/") + 1]

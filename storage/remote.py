@@ -1,12 +1,13 @@
-"""What all storage behind HTTP has in common: reading by ranges."""
+"""Storage that is read over HTTP, and its simplest kind: a folder on a web server."""
 
 import base64
-import io
-import os
 import string
+import sys
 from abc import abstractmethod
 from typing import Any, BinaryIO, NoReturn
 from urllib.parse import quote, unquote_to_bytes
+
+from fsspec.spec import AbstractBufferedFile
 
 from cropfeed.errors import Error
 from cropfeed.storage.addresses import Url
@@ -18,55 +19,50 @@ _SMALL_READ, _LARGE_READ = 1 << 16, 1 << 23
 
 class RemoteStorage(Storage):
     is_remote = True
+    largest_whole_file = sys.maxsize
 
     def __init__(self, url: Url) -> None:
         self.root = str(url).rstrip("/")
 
     @abstractmethod
     def signed(self, path: str) -> tuple[str, dict[str, str]]:
-        """The URL and the headers with which any HTTP client can read the file."""
+        """Returns the URL and the headers with which any HTTP client can read the file."""
 
     def open(self, file: File, whole: bool = False) -> BinaryIO:
-        return io.BufferedReader(_Ranges(self, file), _LARGE_READ if whole else _SMALL_READ)
+        return _RemoteFile(self, file.path, block_size=_LARGE_READ if whole else _SMALL_READ, size=file.size)
+
+    def read(self, path: str, start: int = 0, length: int | None = None) -> bytes:
+        span = (None, self.largest_whole_file) if length is None else (start, length)
+        return b"" if length == 0 else get(Request(self.address(path), *self.signed(path), *span))
 
     def read_ranges(self, ranges: list[Range]) -> list[bytes | Unavailable]:
-        ways = {file: (self.address(file.path), *self.signed(file.path)) for file in {one.file for one in ranges}}
-        return get_all([Request(*ways[file], (start, length), file.size) for file, start, length in ranges])
+        """Reads all the ranges at once. The error for a missing or refused file takes the place of its bytes."""
+        places = {file: (self.address(file.path), *self.signed(file.path)) for file in {one.file for one in ranges}}
+        return get_all([Request(*places[file], start, length, file.size) for file, start, length in ranges])
 
     def free_bytes(self) -> int | None:
         return None
 
 
-class _Ranges(io.RawIOBase):
-    def __init__(self, storage: Storage, file: File) -> None:
-        self._storage, self._file, self._position = storage, file, 0
+class _RemoteFile(AbstractBufferedFile):
+    # fsspec's own hash would ask `fs`, which is a `Storage` here, for the file's details.
+    __hash__ = object.__hash__
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._file.size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        length = max(0, min(len(buffer), self._file.size - self._position))
-        if length:
-            buffer[:length] = self._storage.read_exactly(self._file.path, self._position, length)
-        self._position += length
-        return length
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        return self.fs.read(self.path, start, end - start)
 
 
 class WebStorage(RemoteStorage):
+    # Only manifests and statistics are read from a web server without a range.
+    largest_whole_file = 256_000_000
+
     def __init__(self, url: Url) -> None:
         super().__init__(url)
         # A signature covers the query's exact text, so only what cannot be sent is escaped.
         self._query = f"?{quote(url.query, safe=string.punctuation.replace('#', ''))}" if url.query else ""
         self._headers = {}
         if url.login:
-            # As a header, which aiohttp drops when it is redirected to another host.
+            # The login goes in a header, which aiohttp drops when it is redirected to another host.
             login = unquote_to_bytes(url.login if ":" in url.login else f"{url.login}:")
             self._headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
 
@@ -78,9 +74,6 @@ class WebStorage(RemoteStorage):
             return File(path, size_of(Request(self.address(path), *self.signed(path))), "")
         except FileNotFoundError:
             return None
-
-    def read(self, path: str, start: int = 0, length: int | None = None) -> bytes:
-        return get(Request(self.address(path), *self.signed(path), None if length is None else (start, length)))
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise Error(

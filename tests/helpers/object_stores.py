@@ -141,7 +141,6 @@ def new_bucket(scheme, proxy, monkeypatch):
     variable = "AWS_ENDPOINT_URL" if scheme == "s3" else "STORAGE_EMULATOR_HOST"
     for key, value in (NO_METADATA_SERVER | {variable: proxy.url}).items():
         monkeypatch.setenv(key, value)
-    monkeypatch.setattr("cropfeed.storage.base.RETRY_PAUSES", (0, 0, 0))
     client = storage_at(f"{scheme}://{name}").connect()
     if scheme == "s3":
         client.call_s3("create_bucket", Bucket=name)

@@ -124,10 +124,18 @@ def test_verify_names_each_damaged_shard_and_its_advice_works(photos, sound, tmp
     assert cropfeed.verify(out) == []
 
 
+def test_verify_names_a_damaged_index_beside_a_damaged_shard(sound, tmp_path):
+    out = copy_of(sound, tmp_path)
+    damaged = [min(out.glob("*.tfrecord")), min(out.glob("*.index"))]
+    for path in damaged:
+        path.write_bytes(DAMAGES["flip"](path.read_bytes(), 200, 1))
+    assert [message.split()[0] for message in cropfeed.verify(out)] == list(map(str, damaged))
+
+
 def test_a_damaged_manifest_is_mended_with_overwrite_and_a_newer_one_is_left_alone(photos, sound, tmp_path):
     out = copy_of(sound, tmp_path)
     (out / "manifest.json").write_text("{")
-    with pytest.raises(cropfeed.Error, match="--overwrite"):
+    with pytest.raises(cropfeed.Error, match="overwrite=True"):
         cropfeed.build("sr", photos, out, scale=2, shard_size=0.02)
     assert cropfeed.build("sr", photos, out, scale=2, shard_size=0.02, overwrite=True).shards_written == 0
     (out / "manifest.json").write_text('{"format_version": 99}')

@@ -1,9 +1,11 @@
 """Secrets in addresses, the block cache, and servers that misbehave."""
 
-import asyncio
 import base64
+import functools
+import io
 import multiprocessing
 import pickle
+import random
 import shutil
 import time
 from pathlib import Path
@@ -18,6 +20,7 @@ from web_server import web_server
 import cropfeed
 from cropfeed.storage import http
 from cropfeed.storage.base import File, Range, storage_at
+from cropfeed.storage.remote import WebStorage
 
 QUERY = "sv=2024-01&sig=SECRET%2Fa+b%3D/c:d@e?f"
 LOGIN = "Basic " + base64.b64encode(b"me:SECRET/@").decode()
@@ -26,8 +29,7 @@ LOGIN = "Basic " + base64.b64encode(b"me:SECRET/@").decode()
 @pytest.fixture
 def server(x2, tmp_path, monkeypatch):
     """Serves a dataset at /data."""
-    monkeypatch.setattr(http, "PAUSES", (0, 0, 0))
-    monkeypatch.setattr("cropfeed.storage.base.RETRY_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(http, "RETRY_PAUSES", (0, 0, 0))
     shutil.copytree(x2, tmp_path / "data")
     with web_server(tmp_path) as running:
         yield running
@@ -173,7 +175,7 @@ def test_a_server_that_trickles_is_an_error(server, monkeypatch, part):
             handler.serve_file(lambda content: send_slowly(handler, content))
 
     data = cropfeed.open(f"{server.url}/data")
-    monkeypatch.setattr(http, "STALL_SECONDS", 0.1, raising=False)
+    monkeypatch.setattr(http, "STALL_SECONDS", 0.1)
     server.answer = trickle
     with pytest.raises(cropfeed.Error, match="answers too slowly"):
         data[0]
@@ -183,8 +185,8 @@ def test_a_server_that_trickles_is_an_error(server, monkeypatch, part):
 
 @pytest.mark.parametrize("request_for", ["listing", "file"])
 def test_a_bucket_that_trickles_is_an_error(bucket, server, monkeypatch, request_for):
-    for module in ("object_storage", "cloud_stores"):
-        monkeypatch.setattr(f"cropfeed.records.{module}.ANSWER_SECONDS", 0.1, raising=False)
+    monkeypatch.setattr("cropfeed.storage.buckets.LISTING_SECONDS", 0.1)
+    monkeypatch.setattr(http, "STALL_SECONDS", 0.1)
     for variable in ("AWS_ENDPOINT_URL", "STORAGE_EMULATOR_HOST"):
         monkeypatch.setenv(variable, server.url)
     server.answer = lambda handler: send_slowly(handler, b"HTTP/1.0 404 " + b"x" * 200 + b"\r\n\r\n")
@@ -196,9 +198,9 @@ def test_a_bucket_that_trickles_is_an_error(bucket, server, monkeypatch, request
 def test_a_slow_link_with_queued_requests_is_no_error(server, tmp_path, monkeypatch):
     """Each read takes longer than a stall, and so does the second one's wait for the only connection."""
     (tmp_path / "large").write_bytes(content := bytes(range(256)) * 1024)
-    monkeypatch.setattr(http, "STALL_SECONDS", 0.5, raising=False)
-    connection = asyncio.Semaphore(1)
-    monkeypatch.setattr(http, "_free_connections", lambda _: connection, raising=False)
+    monkeypatch.setattr(http, "STALL_SECONDS", 0.5)
+    monkeypatch.setattr(http, "CONNECTIONS", 1)
+    monkeypatch.setattr(http, "_pool", functools.cache(http._pool.__wrapped__))
     server.answer = lambda handler: handler.serve_file(lambda body: send_slowly(handler, body, 4096, 0.01))
     assert (
         storage_at(server.url).read_ranges([Range(File("large", len(content), ""), 0, len(content))] * 2)
@@ -214,10 +216,46 @@ def test_a_body_that_goes_on_and_on_is_an_error(server, monkeypatch, wanted):
         handler.reply(206 if "Range" in handler.headers else 200)
         return handler.wfile.writelines([bytes(100_000)] * 100)
 
-    monkeypatch.setattr(http, "LARGEST_WHOLE_FILE", 1_000_000, raising=False)
+    monkeypatch.setattr(WebStorage, "largest_whole_file", 1_000_000)
     server.answer = answer
     with pytest.raises(cropfeed.Error, match="sends more than"):
         cropfeed.open(f"{server.url}/data")[0]
+
+
+def test_a_server_that_sends_another_range_is_an_error(server):
+    def answer(handler):
+        first, last = map(int, handler.headers["Range"].removeprefix("bytes=").split("-"))
+        handler.headers.replace_header("Range", f"bytes={first + 1}-{last + 1}")
+        handler.serve_file()
+
+    server.answer = answer
+    with pytest.raises(OSError, match="ClientPayloadError"):
+        storage_at(server.url).read("data/manifest.json", 5, 10)
+
+
+@pytest.mark.parametrize("kind", ["web", "s3", "gcs"])
+def test_only_one_layer_retries_a_read(request, server, monkeypatch, kind):
+    storage = storage_at(server.url if kind == "web" else request.getfixturevalue(kind).address)
+    for variable in ("AWS_ENDPOINT_URL", "STORAGE_EMULATOR_HOST"):
+        monkeypatch.setenv(variable, server.url)
+    server.answer = lambda handler: handler.reply(503)
+    with pytest.raises(cropfeed.Error, match=r"Cannot read .*/a: HTTP status 503"):
+        storage.retrying("a", lambda: storage.read("a"))
+    assert len(server.requests) == 1 + len(http.RETRY_PAUSES)
+
+
+def test_a_remote_file_reads_and_seeks_like_a_local_one(bucket):
+    storage, content = storage_at(bucket.address), random.Random(0).randbytes(200_000)
+    storage.write("a", content)
+    storage.write("empty", b"")
+    with storage.open(storage.stat("a")) as remote:
+        local = io.BytesIO(content)
+        for offset, whence, length in [(5, 0, 10), (-8, 1, 70_000), (-4, 2, 9), (10, 2, 1), (100, 0, -1)]:
+            assert remote.seek(offset, whence) == local.seek(offset, whence)
+            assert remote.read(length) == local.read(length)
+    assert storage.read("empty") == storage.read_exactly("empty", 0, 0) == b""
+    with pytest.raises(OSError, match="is cut short"):
+        storage.read_exactly("a", 0, len(content) + 1)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
