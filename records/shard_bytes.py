@@ -24,6 +24,7 @@ _CALLS_UNTIL_WARM = 16
 _BRIDGED_GAP = 100_000
 """Fetching this many unwanted bytes is cheaper than another request."""
 _INDEX_CHUNK = 1 << 23
+_WRONG_CHECKSUM = "is damaged: its checksum is wrong"
 
 
 class UnusableFile(Exception):
@@ -64,7 +65,8 @@ class MappedShards(ShardBytes):
         files: list[Shard | IndexFile] = [split.index, *split.shards]
         (index, *self._mappings), stamps = zip(*(_mapped(storage, file) for file in files), strict=True)
         self.index, self.identity = index.array(), digest_of_json(stamps)
-        _check_index(self.index, split.index)
+        if crc32c([self.index]) != split.index.crc32c:
+            raise UnusableFile(split.index.name, _WRONG_CHECKSUM)
         self._addresses = np.array([mapping.address for mapping in self._mappings], np.int64)
         self._disk_activity, self._quiet_calls = _disk_activity(), _CALLS_UNTIL_WARM
         for mapping in self._mappings if split.encoding != "raw" else ():
@@ -86,11 +88,6 @@ class MappedShards(ShardBytes):
 def _disk_activity() -> int:
     usage = resource.getrusage(resource.RUSAGE_SELF)
     return usage.ru_inblock + usage.ru_majflt
-
-
-def _check_index(content: np.ndarray, described: IndexFile) -> None:
-    if crc32c([content]) != described.crc32c:
-        raise UnusableFile(described.name, "is damaged: its checksum is wrong")
 
 
 def _open_local(storage: Storage, name: str) -> BinaryIO:
@@ -123,28 +120,22 @@ class RemoteShards(ShardBytes):
         self.identity = digest_of_json([storage.address(split.index.name), cache and str(cache.folder)])
         if cache:
             cache.make_folder()
-        try:
-            self.index = self._read_index(split.index)
-        except UnusableFile:
-            if not cache:
-                raise
-            # The file may have been mended since the cache got its blocks.
-            self.index = self._read_index(split.index)
+        self.index = self._read_index(split.index)
 
     def _read_index(self, described: IndexFile) -> np.ndarray:
         file = File(described.name, described.bytes, str(described.crc32c))
-        # It is kept on disk, since the index of a large dataset is itself large.
-        with tempfile.TemporaryFile() as spool:
-            for start in range(0, file.size, _INDEX_CHUNK):
-                spool.writelines(self._read([Range(file, start, min(_INDEX_CHUNK, file.size - start))]))
-            spool.flush()
-            content = Mapping(spool, file.size).array()
-        try:
-            _check_index(content, described)
-        except UnusableFile:
+        # A cache may hold damaged blocks of a file that has been mended since, so it gets a second try.
+        for _ in range(2 if self._cache else 1):
+            # It is kept on disk, since the index of a large dataset is itself large.
+            with tempfile.TemporaryFile() as spool:
+                for start in range(0, file.size, _INDEX_CHUNK):
+                    spool.writelines(self._read([Range(file, start, min(_INDEX_CHUNK, file.size - start))]))
+                spool.flush()
+                content = Mapping(spool, file.size).array()
+            if crc32c([content]) == described.crc32c:
+                return content
             self._forget(Range(file, 0, file.size))
-            raise
-        return content
+        raise UnusableFile(described.name, _WRONG_CHECKSUM)
 
     def forget(self, damage: DamagedBytes) -> bool:
         self._forget(Range(self._files[damage.shard], damage.start, damage.length))

@@ -1,6 +1,7 @@
 """Finds the results of `cropfeed stats`, which lie beside the dataset and name the index that they describe."""
 
 import json
+from contextlib import suppress
 
 from cropfeed.errors import Error, explain_os_errors
 from cropfeed.records.manifest import Manifest
@@ -21,21 +22,14 @@ def current_figures(storage: Storage, manifest: Manifest) -> Statistics | None:
 
 
 def _statistics_at(path: str, storage: Storage, manifest: Manifest) -> Statistics | None:
-    def read() -> bytes:
-        try:
-            return storage.read(path)
-        except FileNotFoundError:
-            # A build has just moved them.
-            return b""
-
-    if storage.size(path) is None:
-        return None
-    try:
-        found = json.loads(storage.retrying(path, read))
-        # An index is named for the content of its shards.
-        return found if manifest.splits[found["split"]].index.name == found["index"] else None
-    except (ValueError, KeyError, TypeError):
-        return None
+    if storage.size(path) is not None:
+        # A build may have just moved the file.
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+            found = json.loads(storage.read(path))
+            # An index is named for the content of its shards.
+            if manifest.splits[found["split"]].index.name == found["index"]:
+                return found
+    return None
 
 
 def require_figures(storage: Storage, manifest: Manifest) -> Statistics:

@@ -1,8 +1,9 @@
-"""Writes and reads TFRecords of `tf.train.Example`, without importing TensorFlow and without copying pixels."""
+"""Writes and reads TFRecords of `tf.train.Example`, without importing TensorFlow."""
 
 import struct
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO
+from functools import cache
+from typing import Any, BinaryIO
 
 import google_crc32c
 import numpy as np
@@ -64,8 +65,7 @@ def find_records(file: BinaryIO, size: int) -> Iterator[tuple[int, int]]:
 Feature = Chunk | list[int]
 ParsedFeature = list[memoryview] | list[int]
 
-_VARINT, _DELIMITED = 0, 2
-_FIXED_BYTES = {1: 8, 5: 4}
+_DELIMITED = 2
 _BYTES_LIST, _INT64_LIST = 1, 3
 
 
@@ -83,7 +83,10 @@ def _opening(field: int, length: int) -> bytes:
 
 
 def serialize(features: dict[str, Feature]) -> tuple[list[Chunk], dict[str, int]]:
-    """Returns the chunks of an Example, and the offset at which each feature's value starts."""
+    """Returns the chunks of an Example, and the offset at which each feature's value starts.
+
+    Protobuf's own writer would copy the pixels, and would not say where they lie.
+    """
     chunks: list[Chunk] = []
     offsets = {}
     position = 0
@@ -104,52 +107,41 @@ def serialize(features: dict[str, Feature]) -> tuple[list[Chunk], dict[str, int]
     return [opening, *chunks], {name: len(opening) + offset for name, offset in offsets.items()}
 
 
-def _read_varint(message: memoryview, position: int) -> tuple[int, int]:
-    value = 0
-    for count, byte in enumerate(message[position : position + 10]):
-        value |= (byte & 0x7F) << 7 * count
-        if byte < 0x80:
-            return value, position + count + 1
-    raise ValueError("a number is cut short")
+@cache
+def _example_class() -> Any:
+    """Declares the parts of `tf.train.Example` that `parse` reads. The numbers of the fields are TensorFlow's."""
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-
-def _fields(message: memoryview) -> Iterator[tuple[int, memoryview]]:
-    """Yields each field's number and undecoded value."""
-    position = 0
-    while position < len(message):
-        tag, start = _read_varint(message, position)
-        if tag & 7 == _VARINT:
-            _, position = _read_varint(message, start)
-        elif tag & 7 == _DELIMITED:
-            length, start = _read_varint(message, start)
-            position = start + length
-        elif tag & 7 in _FIXED_BYTES:
-            position = start + _FIXED_BYTES[tag & 7]
-        else:
-            raise ValueError("a field has no known type")
-        if position > len(message):
-            raise ValueError("a field is cut short")
-        yield tag >> 3, message[start:position]
-
-
-def _integers(packed: memoryview) -> Iterator[int]:
-    position = 0
-    while position < len(packed):
-        value, position = _read_varint(packed, position)
-        yield value - (value >> 63 << 64)
+    file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
+    field = descriptor_pb2.FieldDescriptorProto
+    many = field.LABEL_REPEATED
+    messages = {
+        "Bytes": [field(name="value", number=1, type=field.TYPE_BYTES, label=many)],
+        "Integers": [field(name="value", number=1, type=field.TYPE_INT64, label=many)],
+        "Feature": [
+            field(name="strings", number=_BYTES_LIST, type_name="Bytes"),
+            field(name="integers", number=_INT64_LIST, type_name="Integers"),
+        ],
+        "Entry": [
+            field(name="key", number=1, type=field.TYPE_STRING),
+            field(name="value", number=2, type_name="Feature"),
+        ],
+        "Features": [field(name="entries", number=1, type_name="Entry", label=many)],
+        "Example": [field(name="features", number=1, type_name="Features")],
+    }
+    for name, fields in messages.items():
+        file.message_type.add(name=name, field=fields)
+    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())["Example"]
 
 
 def parse(payload: memoryview) -> dict[str, ParsedFeature]:
     """Returns the byte and integer features of an Example, and leaves the others empty. May raise `ValueError`."""
-    features: dict[str, ParsedFeature] = {}
-    for _, entries in _fields(payload):
-        for _, entry in _fields(entries):
-            parts = dict(_fields(entry))
-            name = str(parts.get(1, b""), "utf-8")
-            features[name] = []
-            for kind, values in _fields(parts.get(2, memoryview(b""))):
-                if kind == _BYTES_LIST:
-                    features[name] = [value for _, value in _fields(values)]
-                elif kind == _INT64_LIST:
-                    features[name] = [number for _, packed in _fields(values) for number in _integers(packed)]
-    return features
+    from google.protobuf.message import DecodeError
+
+    try:
+        entries = _example_class().FromString(payload).features.entries
+    except DecodeError as error:
+        raise ValueError("protobuf cannot parse it") from error
+    return {
+        one.key: list(map(memoryview, one.value.strings.value)) or list(one.value.integers.value) for one in entries
+    }

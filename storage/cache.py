@@ -4,9 +4,9 @@ import hashlib
 import os
 import random
 import struct
-from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import google_crc32c
@@ -26,32 +26,28 @@ _MEMORY_BYTES, _BYTES_PER_ENTRY = 48_000_000, 300
 Fetch = Callable[[list[Range]], list[bytes]]
 
 
-class RangeCache(ABC):
-    def read(self, ranges: list[Range], fetch: Fetch) -> list[bytes]:
-        """Fetches, in one call, those of the ranges that the cache does not hold."""
-        found = {one: self._load(one) for one in set(ranges)}
-        missing = [one for one, content in found.items() if not content]
-        for one, content in zip(missing, fetch(missing), strict=True):
-            found[one] = content
-            self._store(one, content)
-        return [found[one] for one in ranges]
-
-    @abstractmethod
-    def _load(self, one: Range) -> bytes: ...
-
-    @abstractmethod
-    def _store(self, one: Range, content: bytes) -> None: ...
+def _read_through(
+    ranges: Iterable[Range], load: Callable[[Range], bytes | None], store: Callable[[Range, bytes], None], fetch: Fetch
+) -> dict[Range, bytes]:
+    """Fetches and stores, in one call, those of the ranges that `load` does not find."""
+    found = {one: load(one) or b"" for one in set(ranges)}
+    missing = [one for one, content in found.items() if not content]
+    for one, content in zip(missing, fetch(missing), strict=True):
+        found[one] = content
+        store(one, content)
+    return found
 
 
-class MemoryCache(RangeCache):
+class MemoryCache:
     """Never evicts, since in a shuffled stream every range is as likely to be wanted again as any other."""
 
     def __init__(self) -> None:
         self._contents: dict[Range, bytes] = {}
         self._bytes = 0
 
-    def _load(self, one: Range) -> bytes:
-        return self._contents.get(one, b"")
+    def read(self, ranges: list[Range], fetch: Fetch) -> list[bytes]:
+        found = _read_through(ranges, self._contents.get, self._store, fetch)
+        return [found[one] for one in ranges]
 
     def _store(self, one: Range, content: bytes) -> None:
         if self._bytes < _MEMORY_BYTES:
@@ -59,7 +55,7 @@ class MemoryCache(RangeCache):
             self._bytes += len(content) + _BYTES_PER_ENTRY
 
 
-class BlockCache(RangeCache):
+class BlockCache:
     """Keeps blocks on a local disk, for any number of processes, without locks.
 
     A process uses only the numbered slots that its size limit has room for, and a block's name selects a few of them.
@@ -82,8 +78,7 @@ class BlockCache(RangeCache):
 
     def read(self, ranges: list[Range], fetch: Fetch) -> list[bytes]:
         needs = [_blocks_under(one) for one in ranges]
-        wanted = [block for needed in needs for block in needed]
-        blocks = dict(zip(wanted, super().read(wanted, fetch), strict=True))
+        blocks = _read_through(chain.from_iterable(needs), self._load, self._store, fetch)
         return [
             b"".join(
                 memoryview(blocks[block])[max(one.start - block.start, 0) : one.start + one.length - block.start]

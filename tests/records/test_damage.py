@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from making import published_bytes, run_cropfeed
+from making import command, published_bytes
 
 import cropfeed
 from cropfeed.records.index import Index
@@ -109,16 +109,16 @@ def test_a_rerun_mends(photos, sound, tmp_path, harm):
     assert published_bytes(out) == published_bytes(sound)
 
 
-def test_verify_names_each_damaged_shard_and_its_advice_works(photos, sound, tmp_path):
+def test_verify_names_each_damaged_shard_and_its_advice_works(photos, sound, tmp_path, capsys):
     out = copy_of(sound, tmp_path)
-    assert run_cropfeed("verify", out).returncode == 0
+    assert command("verify", out) == 0
     shards = sorted(out.glob("*.tfrecord"))[:2]
     for shard in shards:
         shard.write_bytes(DAMAGES["flip"](shard.read_bytes(), 1000, 1))
-    result = run_cropfeed("verify", out)
-    assert result.returncode == 1
+    assert command("verify", out) == 1
+    printed = capsys.readouterr().out
     for shard in shards:
-        assert f"{shard.name} has a damaged record at byte 0. Delete this file and run the build again" in result.stdout
+        assert f"{shard.name} has a damaged record at byte 0. Delete this file and run the build again" in printed
         shard.unlink()
     assert cropfeed.build("sr", photos, out, scale=2, shard_size=0.02).shards_written == 2
     assert cropfeed.verify(out) == []

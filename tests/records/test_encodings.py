@@ -1,4 +1,4 @@
-"""All encodings give the same batches, from a disk and from afar."""
+"""All encodings give the same batches, from a disk and from a server."""
 
 import io
 import json
@@ -13,7 +13,7 @@ import pytest
 import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from making import SHARED_DATA, needs_shared_data, noise, run_cropfeed, save
+from making import SHARED_DATA, command, needs_shared_data, noise, save
 from object_stores import serving
 from oracle import EVERYTHING, same
 from PIL import Image
@@ -61,6 +61,11 @@ def built(request, tmp_path_factory):
     for encoding in ENCODINGS:
         cropfeed.build(source=source, out=out / encoding, scale=2, encoding=encoding, shard_size=0.1, **options)
     return out
+
+
+@pytest.fixture(autouse=True)
+def retry_at_once(monkeypatch):
+    monkeypatch.setattr("cropfeed.storage.http.RETRY_PAUSES", (0,) * 8)
 
 
 @pytest.fixture(scope="module")
@@ -217,10 +222,11 @@ def test_remote_faults_are_named(photos, tiled, tmp_path):
         cropfeed.open(f"http://127.0.0.1:{without_ranges.server_port}")[0]
 
 
-def test_bench_says_the_rate_and_the_limit(tiled):
-    result = run_cropfeed("bench", tiled, "--seconds=0.2", "--json")
-    found = json.loads(result.stdout)
+def test_bench_says_the_rate_and_the_limit(tiled, capsys):
+    command("bench", tiled, "--seconds=0.2", "--json")
+    found = json.loads(capsys.readouterr().out)
     assert found["samples_per_second"] > 0
     assert found["limit"] in ("processor", "disk")
     with slow_store(tiled, delay=0.3) as url:
-        assert "network" in run_cropfeed("bench", url, "--seconds=0.2").stdout
+        command("bench", url, "--seconds=0.2")
+    assert "network" in capsys.readouterr().out

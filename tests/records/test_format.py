@@ -1,6 +1,7 @@
 """Our bytes against TensorFlow's and NumPy's own readers and writers."""
 
 import numpy as np
+import pytest
 import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
@@ -34,8 +35,8 @@ def test_numpy_reads_the_index_without_pickle(x2):
 
 @given(FEATURES)
 def test_examples_agree_with_protobuf_both_ways(features):
-    pieces, offsets = tfrecord.serialize(features)
-    ours = b"".join(pieces)
+    chunks, offsets = tfrecord.serialize(features)
+    ours = b"".join(chunks)
     theirs = tf.train.Example.FromString(ours)
     parsed = tfrecord.parse(memoryview(theirs.SerializeToString()))
     assert set(parsed) == set(features)
@@ -45,6 +46,16 @@ def test_examples_agree_with_protobuf_both_ways(features):
         else:
             assert list(theirs.features.feature[name].bytes_list.value) == parsed[name] == [value]
             assert ours[offsets[name] :].startswith(value)
+
+
+def test_negative_numbers_floats_and_other_bytes_are_parsed_as_tensorflow_writes_them():
+    example = tf.train.Example()
+    example.features.feature["negative"].int64_list.value[:] = [-1, 2]
+    example.features.feature["float"].float_list.value[:] = [0.5]
+    content = memoryview(example.SerializeToString())
+    assert tfrecord.parse(content) == {"negative": [-1, 2], "float": []}
+    with pytest.raises(ValueError, match="cannot parse"):
+        tfrecord.parse(content[:-1])
 
 
 @given(st.lists(st.binary(max_size=300)))
