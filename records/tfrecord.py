@@ -110,7 +110,7 @@ def serialize(features: dict[str, Feature]) -> tuple[list[Chunk], dict[str, int]
 @cache
 def _example_class() -> Any:
     """Declares the parts of `tf.train.Example` that `parse` reads. The numbers of the fields are TensorFlow's."""
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory  # type: ignore[import-untyped]
 
     file = descriptor_pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
     field = descriptor_pb2.FieldDescriptorProto
@@ -136,12 +136,13 @@ def _example_class() -> Any:
 
 def parse(payload: memoryview) -> dict[str, ParsedFeature]:
     """Returns the byte and integer features of an Example, and leaves the others empty. May raise `ValueError`."""
-    from google.protobuf.message import DecodeError
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
     try:
         entries = _example_class().FromString(payload).features.entries
     except DecodeError as error:
         raise ValueError("protobuf cannot parse it") from error
     return {
-        one.key: list(map(memoryview, one.value.strings.value)) or list(one.value.integers.value) for one in entries
+        entry.key: [memoryview(value) for value in entry.value.strings.value] or list(entry.value.integers.value)
+        for entry in entries
     }

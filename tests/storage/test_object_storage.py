@@ -3,6 +3,7 @@ import time
 import numpy as np
 import pytest
 from making import published_bytes, write_images
+from videos import pan, write_video
 
 import cropfeed
 from cropfeed.records.output import Output
@@ -22,6 +23,14 @@ def test_a_build_between_buckets_equals_the_local_one_and_updates(bucket, tmp_pa
     storage_at(source).write("val/c.png", (tmp_path / "in/train/a b#?%.png").read_bytes())
     assert cropfeed.build("sr", source, out, **OPTIONS).shards_written == 1
     assert cropfeed.build("sr", f"{source}/*/*.png", tmp_path / "glob", **OPTIONS).splits == {"train": 1, "val": 1}
+
+
+def test_a_video_in_a_bucket_gives_the_same_shards(gcs, tmp_path):
+    (tmp_path / "in").mkdir()
+    write_video(tmp_path / "in/a.mp4", pan("astronaut", 4))
+    cropfeed.build("video", tmp_path / "in", tmp_path / "out", scale=2)
+    cropfeed.build("video", gcs.upload(tmp_path / "in", "in"), tmp_path / "again", scale=2)
+    assert published_bytes(tmp_path / "again") == published_bytes(tmp_path / "out") != {}
 
 
 def test_a_rerun_from_a_disk_mends_a_shard_that_a_bucket_has_lost(bucket, photos):
