@@ -67,7 +67,7 @@ def _describe(split: SplitReader) -> dict[str, Any]:
 
 
 def _describe_video(split: SplitReader) -> dict[str, Any]:
-    firsts, lengths = split.stretches(lambda *_: True)
+    firsts, lengths = split.runs(lambda *_: True)
     later, earlier = split.index.rows[firsts[1:]], split.index.rows[firsts[1:] - 1]
     in_one_clip = later["clip"] == earlier["clip"]
     cuts = int((in_one_clip & (earlier["ends_scene"] > 0)).sum())

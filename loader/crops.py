@@ -58,13 +58,13 @@ class CropReader:
         crops, splits = self._crops[each], self._mixture.splits
         owner: Any
         if len(splits) == 1:
-            addresses, row_bytes, owner = splits[0].boxes(crops, self._role)
+            addresses, row_bytes, owner = splits[0].read_crops(crops, self._role)
         else:
             datasets = self._datasets[each]
             addresses, row_bytes, owner = np.empty_like(datasets), np.empty_like(datasets), {}
             for number in np.unique(datasets):
                 ours = datasets == number
-                addresses[ours], row_bytes[ours], owner[number] = splits[number].boxes(crops[ours], self._role)
+                addresses[ours], row_bytes[ours], owner[number] = splits[number].read_crops(crops[ours], self._role)
         table = crop_table(addresses, row_bytes, crops["itemsize"], self._flips[each])
         channels = self._mixture.manifest.channels[self._role]
         return LoadedCrops(table.reshape(-1, self._frames, 4), self._boxes[part], channels, owner)

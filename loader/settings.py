@@ -13,7 +13,7 @@ from cropfeed.loader.options import LoaderOptions, TrainOptions
 from cropfeed.loader.outputs import ImageFormat, Levels, Outputs
 from cropfeed.messages import option
 from cropfeed.records.manifest import Manifest
-from cropfeed.records.statistics import LEAST_STD, require_figures
+from cropfeed.records.statistics import LEAST_STD, require_statistics
 
 _USUAL_FRAMES = 3
 _PAIR = ("input", "target")
@@ -177,7 +177,7 @@ def _levels(options: LoaderOptions, datasets: list[Component]) -> dict[str, Leve
     )
     if others:
         raise Error("normalize=True cannot tell which of these datasets' statistics count. Give that one's path.")
-    figures = require_figures(source.storage, source.manifest)
+    figures = require_statistics(source.storage, source.manifest)
     # An input that is not stored there is like the target.
     return {role: _standardized(figures.get(role, figures["target"])) for role in _PAIR}
 

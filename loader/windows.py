@@ -40,7 +40,7 @@ class WindowIndex:
         def fit(rows: np.ndarray) -> np.ndarray:
             return (rows["target/height"] >= height) & (rows["target/width"] >= width)
 
-        firsts, lengths = split.stretches(lambda earlier, later: fit(earlier) == fit(later))
+        firsts, lengths = split.runs(lambda earlier, later: fit(earlier) == fit(later))
         fits = fit(split.index.rows[firsts])
         if not fits.all():
             shown = crop[0] if crop[0] == crop[1] else crop

@@ -15,7 +15,7 @@ from cropfeed.messages import option
 from cropfeed.records import statistics
 from cropfeed.records.index import Index, join_indexes
 from cropfeed.records.manifest import MANIFEST, OWN_FOLDER, IndexFile, Manifest, Shard, Split, digest
-from cropfeed.records.replaced import ReplacedFiles, replaced_figures_path, replaced_path
+from cropfeed.records.replaced import ReplacedFiles, replaced_statistics_path, replaced_path
 from cropfeed.records.tfrecord import crc32c
 from cropfeed.records.writer import SHARD_SUFFIX
 from cropfeed.results import Bad
@@ -186,11 +186,11 @@ class Output:
         self.replaced.add(
             {name: replaced_path(name) for name in filter(_PUBLISHED.fullmatch, present - manifest.file_names())}
         )
-        if self.storage.size(statistics.FIGURES) and not statistics.current_figures(self.storage, manifest):
+        if self.storage.size(statistics.STATISTICS_FILE) and not statistics.current_statistics(self.storage, manifest):
             with suppress(ValueError, KeyError, TypeError):
-                index = json.loads(self.storage.read(statistics.FIGURES))["index"]
+                index = json.loads(self.storage.read(statistics.STATISTICS_FILE))["index"]
                 if _PUBLISHED.fullmatch(index):
-                    self.replaced.add({statistics.FIGURES: replaced_figures_path(index)})
+                    self.replaced.add({statistics.STATISTICS_FILE: replaced_statistics_path(index)})
             statistics.remove_statistics(self.storage)
         wanted = {_receipt_path(receipt.split, receipt.fingerprint) for receipt in receipts}
         untouched = set(manifest.splits) - {receipt.split for receipt in receipts}

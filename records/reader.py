@@ -66,7 +66,7 @@ class SplitReader:
             for role, channels in self.manifest.channels.items()
         )
 
-    def stretches(self, alike: Callable[[np.ndarray, np.ndarray], np.ndarray | bool]) -> tuple[np.ndarray, np.ndarray]:
+    def runs(self, alike: Callable[[np.ndarray, np.ndarray], np.ndarray | bool]) -> tuple[np.ndarray, np.ndarray]:
         """Returns the first row and the length of each run in which every row is `alike` the one before it.
 
         In a video, a run also ends with its clip or scene, at a gap, and where the size or the depth changes.
@@ -80,7 +80,7 @@ class SplitReader:
         joined = np.concatenate(firsts)
         return joined, np.diff(joined, append=len(self))
 
-    def boxes(self, crops: np.ndarray, role: str) -> CropPixels:
+    def read_crops(self, crops: np.ndarray, role: str) -> CropPixels:
         """Brings the pixels of the crops into memory. Raises `DamagedDataset` if they are not the stored ones."""
         read, refetched = ENCODINGS[self.entry.encoding].read, set()
         with self._naming_damage():
@@ -102,7 +102,7 @@ class SplitReader:
         """Returns a whole image as a read-only view."""
         row = self.index.rows[example : example + 1]
         height, width, itemsize = (int(row[f"{role}/{name}"][0]) for name in ("height", "width", "itemsize"))
-        (address,), (row_bytes,), owner = self.boxes(crops_of(row, role, np.array([[0, 0, height, width]])), role)
+        (address,), (row_bytes,), owner = self.read_crops(crops_of(row, role, np.array([[0, 0, height, width]])), role)
         channels = self.manifest.channels[role]
         memory = Memory(int(address), (height - 1) * int(row_bytes) + width * channels * itemsize, owner).array()
         strides = (row_bytes, channels * itemsize, itemsize)

@@ -20,7 +20,7 @@ def replaced_path(name: str) -> str:
     return f"{REPLACED_FOLDER}/{name}"
 
 
-def replaced_figures_path(index_name: str) -> str:
+def replaced_statistics_path(index_name: str) -> str:
     """Of the statistics of the split that had this index."""
     return replaced_path(f"{index_name}.stats.json")
 

@@ -5,20 +5,20 @@ from contextlib import suppress
 
 from cropfeed.errors import Error, explain_os_errors
 from cropfeed.records.manifest import Manifest
-from cropfeed.records.replaced import replaced_figures_path
+from cropfeed.records.replaced import replaced_statistics_path
 from cropfeed.results import Statistics
 from cropfeed.storage.base import Storage
 
 FOLDER = "stats"
-FIGURES = f"{FOLDER}/stats.json"
+STATISTICS_FILE = f"{FOLDER}/stats.json"
 MODEL = f"{FOLDER}/transform_fn"
 LEAST_STD = 1e-6
 """A channel that varies less is only centred."""
 
 
-def current_figures(storage: Storage, manifest: Manifest) -> Statistics | None:
+def current_statistics(storage: Storage, manifest: Manifest) -> Statistics | None:
     """Returns None if there are no statistics, or if a rebuild has outdated them."""
-    return _statistics_at(FIGURES, storage, manifest)
+    return _statistics_at(STATISTICS_FILE, storage, manifest)
 
 
 def _statistics_at(path: str, storage: Storage, manifest: Manifest) -> Statistics | None:
@@ -32,12 +32,12 @@ def _statistics_at(path: str, storage: Storage, manifest: Manifest) -> Statistic
     return None
 
 
-def require_figures(storage: Storage, manifest: Manifest) -> Statistics:
+def require_statistics(storage: Storage, manifest: Manifest) -> Statistics:
     """Returns the statistics of the dataset as `manifest` describes it, even if a build has replaced it since."""
     splits = sorted(manifest.splits, key=lambda name: name != "train")
     refusal = None
     with explain_os_errors():
-        for path in [FIGURES, *(replaced_figures_path(manifest.splits[name].index.name) for name in splits)]:
+        for path in [STATISTICS_FILE, *(replaced_statistics_path(manifest.splits[name].index.name) for name in splits)]:
             try:
                 if found := _statistics_at(path, storage, manifest):
                     return found
@@ -56,5 +56,5 @@ def require_figures(storage: Storage, manifest: Manifest) -> Statistics:
 
 def remove_statistics(storage: Storage) -> None:
     """Removes stats.json first, so that whatever is left of the model at any moment is known to be stale."""
-    storage.remove([FIGURES])
+    storage.remove([STATISTICS_FILE])
     storage.remove([file.path for file in storage.walk(MODEL, lambda _: True)])

@@ -107,7 +107,7 @@ def _export(model_folder: str, split: str, job: ScanJob) -> None:
         statistics.remove_statistics(storage)
         for path in filter(Path.is_file, Path(folder).rglob("*")):
             storage.write(f"{statistics.MODEL}/{path.relative_to(folder).as_posix()}", path.read_bytes())
-        storage.write(statistics.FIGURES, json.dumps(figures).encode())
+        storage.write(statistics.STATISTICS_FILE, json.dumps(figures).encode())
         job.result.write(figures | {"transform_fn": storage.address(statistics.MODEL)})
 
 
