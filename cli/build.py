@@ -5,8 +5,8 @@ import sys
 from typing import Any
 
 from cropfeed.cli.display import ProgressBar, say, say_rows
+from cropfeed.cli.loading import fits_in_memory
 from cropfeed.errors import BadExamples
-from cropfeed.loader.measuring import fits_in_memory
 from cropfeed.loader.options import usual_crop
 from cropfeed.messages import size_text
 from cropfeed.pipelines.build import run_build

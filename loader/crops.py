@@ -82,7 +82,7 @@ class BatchWriter:
         self._pool = BufferPool()
         self._kernels = []
         if channels % len(form.levels[0]):
-            raise Error(f"normalize has figures for {len(form.levels[0])} channels, and these images have {channels}.")
+            raise Error(f"normalize has statistics for {len(form.levels[0])} channels, but the images have {channels}.")
         # For each lane of each vector that the kernel writes, the channel that it holds.
         lanes = np.arange(parts * channels * LANES).reshape(-1, LANES) // (LANES if self._planar else 1)
         low, high = (np.take(level, lanes, mode="wrap").astype(float) for level in form.levels)

@@ -12,7 +12,7 @@ from cropfeed.loader.options import EvalOptions, TrainOptions
 from cropfeed.loader.settings import resolve
 from cropfeed.loader.windows import WindowIndex
 from cropfeed.options import takes_options
-from cropfeed.storage.base import Address
+from cropfeed.storage.addresses import Address
 from cropfeed.transforms.image import Image
 
 if TYPE_CHECKING:

@@ -13,8 +13,10 @@ from cropfeed.errors import Error, explain_os_errors
 from cropfeed.messages import option
 from cropfeed.records.manifest import Manifest
 from cropfeed.records.reader import SplitReader
-from cropfeed.storage.base import Address, Storage, storage_at
+from cropfeed.storage.addresses import Address
+from cropfeed.storage.base import Storage
 from cropfeed.storage.cache import BlockCache
+from cropfeed.storage.schemes import storage_at
 
 Addresses = Address | Sequence[Address] | Mapping[Any, float]
 Purpose = Literal["training", "evaluation", "looking"]

@@ -12,7 +12,7 @@ from cropfeed.checks import whole_number_from
 from cropfeed.errors import Error
 from cropfeed.loader.outputs import AxisOrder, DType, Nest, Outputs, Stacking, dtype_name
 from cropfeed.options import Option, Options
-from cropfeed.storage.base import Address
+from cropfeed.storage.addresses import Address
 
 if TYPE_CHECKING:
     # These would import Numba.

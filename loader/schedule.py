@@ -4,7 +4,6 @@ The samples of a pass form one stream, and a batch is a range of positions in it
 function of the settings, the pass and the position, so any step can be made without those before it.
 """
 
-import hashlib
 import itertools
 import math
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from cropfeed.loader.crop_kernel import HFLIP, TRANSPOSE, VFLIP
 from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.settings import LoaderSettings
 from cropfeed.loader.windows import WindowIndex, common_size
-from cropfeed.records.index import key_bytes
+from cropfeed.records.index import key_hash
 from cropfeed.transforms.random import derive, permuted
 
 _WEIGHT_UNITS = 1 << 30
@@ -132,12 +131,8 @@ class Schedule:
         corners = (words[:, :2] % (room + 1) if settings.training else room // 2) * scale
         seeds = words[:, 3]
         if settings.degrade and not settings.training:
-            seeds = derive(key, 2, [_hash_of(name) for name in self._mixture.keys_of(datasets, examples)])
+            seeds = derive(key, 2, [key_hash(name, 7) for name in self._mixture.keys_of(datasets, examples)])
         return Samples(datasets, examples, rows, np.hstack([corners, sizes]), flips, seeds)
-
-
-def _hash_of(key: str) -> int:
-    return int.from_bytes(hashlib.blake2b(key_bytes(key), digest_size=7).digest())
 
 
 def examples_at(positions: np.ndarray, key: np.ndarray | None, sizes: list[int]) -> tuple[np.ndarray, np.ndarray]:

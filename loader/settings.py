@@ -14,6 +14,7 @@ from cropfeed.loader.outputs import ImageFormat, Levels, Outputs
 from cropfeed.messages import option
 from cropfeed.records.manifest import Manifest
 from cropfeed.records.statistics import LEAST_STD, require_statistics
+from cropfeed.results import RoleStatistics
 
 _USUAL_FRAMES = 3
 _PAIR = ("input", "target")
@@ -177,13 +178,13 @@ def _levels(options: LoaderOptions, datasets: list[Component]) -> dict[str, Leve
     )
     if others:
         raise Error("normalize=True cannot tell which of these datasets' statistics count. Give that one's path.")
-    figures = require_statistics(source.storage, source.manifest)
+    found = require_statistics(source.storage, source.manifest)
     # An input that is not stored there is like the target.
-    return {role: _standardized(figures.get(role, figures["target"])) for role in _PAIR}
+    return {"input": _standardized(found.get("input", found["target"])), "target": _standardized(found["target"])}
 
 
-def _standardized(figures: dict[str, Any]) -> Levels:
-    pairs = [(mean, 1 if std < LEAST_STD else std) for mean, std in zip(figures["mean"], figures["std"], strict=True)]
+def _standardized(role: RoleStatistics) -> Levels:
+    pairs = [(mean, 1 if std < LEAST_STD else std) for mean, std in zip(role["mean"], role["std"], strict=True)]
     return tuple(-mean / std for mean, std in pairs), tuple((1 - mean) / std for mean, std in pairs)
 
 

@@ -26,7 +26,7 @@ def _described(split: SplitReader, example: int) -> str:
 class WindowIndex:
     """The windows of a split that are large enough; an image is a window of one frame.
 
-    It keeps only the stretches of rows in which they lie, so it is small whatever the split's size.
+    It keeps only the runs of rows in which they lie, so it is small whatever the split's size.
     """
 
     def __init__(self, split: SplitReader, settings: LoaderSettings, dataset: int) -> None:
@@ -86,11 +86,11 @@ class WindowIndex:
 
     def windows(self, places: np.ndarray) -> np.ndarray:
         """Returns the numbers of the examples in these windows, in the shape (places, frames)."""
-        stretches = np.searchsorted(self._windows_before, places, side="right") - 1
-        within = (places - self._windows_before[stretches])[:, None] + self._offsets
+        runs = np.searchsorted(self._windows_before, places, side="right") - 1
+        within = (places - self._windows_before[runs])[:, None] + self._offsets
         # The clip is mirrored about its end frame, so that frame is not repeated.
-        period = np.maximum(2 * self._lengths[stretches, None] - 2, 1)
-        return self._firsts[stretches, None] + np.minimum(within % period, -within % period)
+        period = np.maximum(2 * self._lengths[runs, None] - 2, 1)
+        return self._firsts[runs, None] + np.minimum(within % period, -within % period)
 
 
 def common_size(splits: list[SplitReader], turns: bool, batch_size: int, scale: int) -> tuple[int, int] | None:

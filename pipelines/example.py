@@ -1,12 +1,11 @@
 """An example as it travels through Beam, which is by its names alone, and as it is once a worker has decoded it."""
 
-import hashlib
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from cropfeed.records.index import key_bytes
+from cropfeed.records.index import key_hash
 from cropfeed.storage.base import File
 from cropfeed.transforms.image import Image, widen
 
@@ -65,7 +64,7 @@ def position_key(path: str, position: int) -> str:
 
 def stable_fraction(name: str, purpose: bytes) -> float:
     """A number in [0, 1) that depends only on the name and the purpose, on every machine."""
-    return int.from_bytes(hashlib.blake2b(key_bytes(name), digest_size=6, person=purpose).digest()) / 2**48
+    return key_hash(name, 6, purpose) / 2**48
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,9 @@ from cropfeed.records.manifest import OWN_FOLDER, Manifest, digest
 from cropfeed.records.reader import SplitReader
 from cropfeed.runners.launch import choose_launch
 from cropfeed.runners.worker_errors import WorkerErrors
-from cropfeed.storage.base import Address, JsonFile, Storage, storage_at
+from cropfeed.storage.addresses import Address
+from cropfeed.storage.base import JsonFile, Storage
+from cropfeed.storage.schemes import storage_at
 
 
 @dataclass(frozen=True)

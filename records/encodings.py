@@ -9,20 +9,20 @@ from cropfeed.errors import BadExample
 from cropfeed.records.crops import SLACK, CropPixels, DamagedCrop
 from cropfeed.records.memory import Memory
 from cropfeed.records.shard_bytes import ShardBytes
-from cropfeed.records.tfrecord import Chunk
+from cropfeed.records.tfrecord import Buffer
 from cropfeed.transforms.codecs.decode import Decoding, decode_stored
 from cropfeed.transforms.codecs.files import encode_png
 from cropfeed.transforms.image import Image
 
 
 class Encoding(NamedTuple):
-    write: Callable[[Image, bytes | None, Decoding], Chunk]
+    write: Callable[[Image, bytes | None, Decoding], Buffer]
     """It is given the image, and the file that `decode_stored` turns into that image if there is one."""
     read: Callable[[ShardBytes, np.ndarray, int, Decoding], CropPixels]
     """It is given the crops and the number of channels, and may raise `DamagedCrop`."""
 
 
-def _write_raw(image: Image, _file: bytes | None, _decoding: Decoding) -> Chunk:
+def _write_raw(image: Image, _file: bytes | None, _decoding: Decoding) -> Buffer:
     return np.ascontiguousarray(image).reshape(-1).view(np.uint8)
 
 
@@ -34,7 +34,7 @@ def _read_raw(shards: ShardBytes, crops: np.ndarray, channels: int, _decoding: D
     return CropPixels(loaded.addresses, row_bytes, loaded.owner)
 
 
-def _write_tiles(image: Image, _file: bytes | None, _decoding: Decoding) -> Chunk:
+def _write_tiles(image: Image, _file: bytes | None, _decoding: Decoding) -> Buffer:
     from cropfeed.records import tiles
 
     return tiles.encode(image)
@@ -46,7 +46,7 @@ def _read_tiles(shards: ShardBytes, crops: np.ndarray, channels: int, _decoding:
     return tiles.read(shards, crops, channels)
 
 
-def _write_source(image: Image, file: bytes | None, decoding: Decoding) -> Chunk:
+def _write_source(image: Image, file: bytes | None, decoding: Decoding) -> Buffer:
     # A PNG cannot hold stacked inputs, so they lie one below the other.
     return file or encode_png(np.vstack(np.dsplit(image, image.shape[2] // decoding.channels)))
 

@@ -41,6 +41,11 @@ def key_bytes(key: str) -> bytes:
     return key.encode("utf-8", "surrogateescape")
 
 
+def key_hash(key: str, size: int, purpose: bytes = b"") -> int:
+    """Returns a number of `size` bytes that depends only on the key and the purpose, on every machine."""
+    return int.from_bytes(hashlib.blake2b(key_bytes(key), digest_size=size, person=purpose).digest())
+
+
 def hash64(text: str) -> int:
     """Returns the first 8 bytes of the text's SHA-256, as a big-endian number. The column `clip` holds these."""
     return int.from_bytes(hashlib.sha256(key_bytes(text)).digest()[:8])

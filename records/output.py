@@ -15,11 +15,13 @@ from cropfeed.messages import option
 from cropfeed.records import statistics
 from cropfeed.records.index import Index, join_indexes
 from cropfeed.records.manifest import MANIFEST, OWN_FOLDER, IndexFile, Manifest, Shard, Split, digest
-from cropfeed.records.replaced import ReplacedFiles, replaced_statistics_path, replaced_path
+from cropfeed.records.replaced import ReplacedFiles, replaced_path, replaced_statistics_path
 from cropfeed.records.tfrecord import crc32c
 from cropfeed.records.writer import SHARD_SUFFIX
 from cropfeed.results import Bad
-from cropfeed.storage.base import Address, File, Storage, storage_at
+from cropfeed.storage.addresses import Address
+from cropfeed.storage.base import File, Storage
+from cropfeed.storage.schemes import storage_at
 from cropfeed.transforms.threads import map_in_order
 
 _LOCK = f"{OWN_FOLDER}/lock"

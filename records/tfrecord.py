@@ -8,21 +8,21 @@ from typing import Any, BinaryIO
 import google_crc32c
 import numpy as np
 
-Chunk = bytes | np.ndarray
+Buffer = bytes | np.ndarray
 """A flat uint8 array may stand for bytes, which saves a copy."""
 
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
 
 
-def crc32c(chunks: Iterable[Chunk], crc: int = 0) -> int:
-    for chunk in chunks:
-        crc = google_crc32c.extend(crc, chunk)
+def crc32c(buffers: Iterable[Buffer], crc: int = 0) -> int:
+    for buffer in buffers:
+        crc = google_crc32c.extend(crc, buffer)
     return crc
 
 
-def _masked_crc(chunks: Iterable[Chunk]) -> bytes:
-    crc = crc32c(chunks)
+def _masked_crc(buffers: Iterable[Buffer]) -> bytes:
+    crc = crc32c(buffers)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
@@ -31,8 +31,8 @@ def _header(length: int) -> bytes:
     return packed + _masked_crc([packed])
 
 
-def frame(payload: list[Chunk]) -> list[Chunk]:
-    """Returns the chunks of one record: the length and its checksum, and then the payload and its checksum."""
+def frame(payload: list[Buffer]) -> list[Buffer]:
+    """Returns the buffers of one record: the length and its checksum, and then the payload and its checksum."""
     return [_header(sum(map(len, payload))), *payload, _masked_crc(payload)]
 
 
@@ -62,7 +62,7 @@ def find_records(file: BinaryIO, size: int) -> Iterator[tuple[int, int]]:
         start += length
 
 
-Feature = Chunk | list[int]
+Feature = Buffer | list[int]
 ParsedFeature = list[memoryview] | list[int]
 
 _DELIMITED = 2
@@ -82,12 +82,12 @@ def _opening(field: int, length: int) -> bytes:
     return bytes([field << 3 | _DELIMITED]) + _varint(length)
 
 
-def serialize(features: dict[str, Feature]) -> tuple[list[Chunk], dict[str, int]]:
-    """Returns the chunks of an Example, and the offset at which each feature's value starts.
+def serialize(features: dict[str, Feature]) -> tuple[list[Buffer], dict[str, int]]:
+    """Returns the buffers of an Example, and the offset at which each feature's value starts.
 
     Protobuf's own writer would copy the pixels, and would not say where they lie.
     """
-    chunks: list[Chunk] = []
+    buffers: list[Buffer] = []
     offsets = {}
     position = 0
     for name, feature in features.items():
@@ -100,11 +100,11 @@ def serialize(features: dict[str, Feature]) -> tuple[list[Chunk], dict[str, int]
             head = _opening(field, len(head) + len(value)) + head
         head = _opening(1, len(name)) + name.encode() + head
         head = _opening(1, len(head) + len(value)) + head
-        chunks += [head, value]
+        buffers += [head, value]
         offsets[name] = position + len(head)
         position += len(head) + len(value)
     opening = _opening(1, position)
-    return [opening, *chunks], {name: len(opening) + offset for name, offset in offsets.items()}
+    return [opening, *buffers], {name: len(opening) + offset for name, offset in offsets.items()}
 
 
 @cache

@@ -7,7 +7,9 @@ from cropfeed.errors import DamagedDataset, Error, explain_os_errors
 from cropfeed.records import tfrecord
 from cropfeed.records.manifest import Manifest, Shard, digest
 from cropfeed.records.reader import DamagedFile, SplitReader
-from cropfeed.storage.base import Address, File, Storage, storage_at
+from cropfeed.storage.addresses import Address
+from cropfeed.storage.base import File, Storage
+from cropfeed.storage.schemes import storage_at
 from cropfeed.transforms.threads import map_in_order, usable_cores
 
 _RERUN = "Run the build again: it remakes this shard."

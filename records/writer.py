@@ -18,7 +18,7 @@ class Record(NamedTuple):
     """A framed example. `columns` are its index entries, with offsets from the start of the record."""
 
     key: bytes
-    chunks: list[tfrecord.Chunk]
+    buffers: list[tfrecord.Buffer]
     columns: dict[str, int]
 
 
@@ -74,9 +74,9 @@ class ShardWriter:
         row |= {"shard": 0, "key_start": len(self._keys), "key_length": len(record.key)}
         self._rows.append(tuple(row[name] for name in self._row_type.names or ()))
         self._keys += record.key
-        self._checksums += bytes(record.chunks[-1])
-        self._file.writelines(record.chunks)  # type: ignore[arg-type]
-        self._bytes += sum(map(len, record.chunks))
+        self._checksums += bytes(record.buffers[-1])
+        self._file.writelines(record.buffers)  # type: ignore[arg-type]
+        self._bytes += sum(map(len, record.buffers))
 
     def finish(self, split: str) -> tuple[Shard, Index]:
         checksum = digest(bytes(self._checksums))

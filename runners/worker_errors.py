@@ -39,14 +39,15 @@ class WorkerErrors:
         except Error as error:
             # If the disk is full this fails too, and then the runner's own report has the message.
             with suppress(OSError):
-                self.file.write({"class": type(error).__name__, "lines": error.args})
+                public = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+                self.file.write({"class": public.__name__, "lines": error.args})
             raise WorkerFailure(str(error)) from error
 
     def recorded(self) -> Error | None:
         with suppress(OSError, Error):
             if self.file.exists():
                 content = self.file.read()
-                return getattr(errors, content["class"], Error)(*content["lines"])
+                return getattr(errors, content["class"])(*content["lines"])
         return None
 
     @contextmanager

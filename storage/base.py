@@ -1,8 +1,6 @@
 """The interface to all files: a local or remote folder, with paths that are relative to it."""
 
 import json
-import os
-import pkgutil
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -11,19 +9,12 @@ from dataclasses import dataclass
 from typing import BinaryIO, Generic, NamedTuple, TypeVar
 
 from cropfeed.errors import Error
-from cropfeed.storage.addresses import Address, parse_url
 
 T = TypeVar("T")
 Unavailable = FileNotFoundError | PermissionError
 """A bucket that may not be listed refuses a missing file, so either error can mean that a file is not there."""
 
 RETRY_PAUSES = (0.05, 0.3, 1.0)
-_KINDS = {
-    "s3": "buckets:S3Storage",
-    "gs": "buckets:GcsStorage",
-    "https": "remote:WebStorage",
-    "http": "remote:WebStorage",
-}
 
 
 class File(NamedTuple):
@@ -151,12 +142,3 @@ class JsonFile(Generic[T]):
 
     def read(self) -> T:
         return json.loads(self.storage.retrying(self.path, lambda: self.storage.read(self.path)))
-
-
-def storage_at(address: Address) -> Storage:
-    url = parse_url(address)
-    if url is None:
-        return pkgutil.resolve_name("cropfeed.storage.local:LocalStorage")(os.fsdecode(address))
-    if url.scheme not in _KINDS:
-        raise Error(f"cropfeed cannot use {url}. Give a path, or an address with one of: {', '.join(_KINDS)}.")
-    return pkgutil.resolve_name(f"cropfeed.storage.{_KINDS[url.scheme]}")(url)

@@ -7,7 +7,7 @@ import numpy as np
 from cropfeed.records.manifest import Manifest, Provenance
 from cropfeed.records.output import Output, Receipt
 from cropfeed.records.writer import ShardWriter, make_record
-from cropfeed.storage.base import storage_at
+from cropfeed.storage.schemes import storage_at
 from cropfeed.transforms.codecs.decode import Decoding
 
 SHARDS, PER_SHARD = 5000, 200
@@ -22,7 +22,7 @@ def write_dataset(out: Path) -> None:
             for place in range(PER_SHARD):
                 writer.add(make_record(f"{number:08d}/image_{place:08d}.png", images, {}, "raw", Decoding()))
         shard, index = writer.finish("train")
-        receipts.append(Receipt(str(number), "train", shard, [], 0, 0, {}))
+        receipts.append(Receipt(str(number), "train", shard, ("", number), [], 0, 0, {}))
         output.save_receipt(receipts[-1], index)
         output.storage.move(output.work_path(str(number)), shard.name)
     source = Provenance("", {"alpha": "white"}, {}, None, ["train"], [], 0, {})

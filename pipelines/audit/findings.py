@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple, cast, get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 
@@ -101,7 +101,7 @@ def _sides(splits: list[AuditedSplit]) -> Histogram:
 def _finding(numbered: NumberedFinding, examples: dict[int, StoredExample]) -> Finding:
     problem, named = numbered.problem, [examples[number] for number in numbered.numbers]
     finding = Finding(
-        kind=cast(FindingKind, problem.kind),
+        kind=problem.kind,
         keys=[example.key for example in named],
         detail=problem.detail,
         exclude=[examples[number].key for number in numbered.exclude],

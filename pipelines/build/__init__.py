@@ -20,7 +20,7 @@ from cropfeed.pipelines.options import BuildArguments, BuildOptions, Progress, R
 from cropfeed.results import BuildReport
 from cropfeed.runners.base import Launch
 from cropfeed.runners.launch import choose_launch
-from cropfeed.storage.base import Address
+from cropfeed.storage.addresses import Address
 
 
 @takes_options(BuildArguments, after=3)

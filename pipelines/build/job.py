@@ -13,7 +13,8 @@ from cropfeed.pipelines.sources.base import Source
 from cropfeed.pipelines.sources.choose import SourceRequest
 from cropfeed.records.output import Output
 from cropfeed.runners.worker_errors import WorkerErrors
-from cropfeed.storage.base import Address, storage_at
+from cropfeed.storage.addresses import Address
+from cropfeed.storage.schemes import storage_at
 
 PIXELS_VERSION = 2
 """Raise it whenever the same files and options would give other shard bytes, or other bad examples."""

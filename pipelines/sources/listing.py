@@ -9,8 +9,9 @@ from functools import cache
 
 from cropfeed.errors import Error
 from cropfeed.pipelines.counts import BuildCounts
-from cropfeed.storage.base import File, Folder, Storage, storage_at
+from cropfeed.storage.base import File, Folder, Storage
 from cropfeed.storage.local import DANGLING
+from cropfeed.storage.schemes import storage_at
 
 # Besides names that start with a dot, these are what operating systems and file servers keep for themselves.
 _SYSTEM_FOLDERS = (

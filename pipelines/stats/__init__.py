@@ -14,7 +14,9 @@ from cropfeed.messages import option
 from cropfeed.pipelines.scan import DatasetVersion, run_scan
 from cropfeed.results import Statistics
 from cropfeed.runners.worker_errors import WorkerErrors
-from cropfeed.storage.base import Address, JsonFile, storage_at
+from cropfeed.storage.addresses import Address
+from cropfeed.storage.base import JsonFile
+from cropfeed.storage.schemes import storage_at
 
 
 def stats(out: Address, *, split: str | None = None, beam_args: Sequence[str] = ()) -> Statistics:

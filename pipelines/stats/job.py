@@ -63,18 +63,18 @@ def _preprocess(channels: dict[str, int], inputs: dict[str, Any]) -> dict[str, A
         histogram = totals[:, 2:]
         mean, square = tf.unstack(totals[:, :2] / tf.reduce_sum(histogram, axis=1, keepdims=True), axis=1)
         std = tf.sqrt(tf.maximum(square - mean**2, 0))
-        figures = {"mean": mean, "std": std, "histogram": tf.cast(histogram, tf.int64)}
+        values = {"mean": mean, "std": std, "histogram": tf.cast(histogram, tf.int64)}
         for side in _SIDES:
             sizes = inputs[f"{role}_{side}"]
             inner = tf.cast(tft.quantiles(sizes, len(_QUANTILES) - 1, epsilon=0.001)[0], tf.int64)
-            figures[side] = tf.concat([[tft.min(sizes)], inner, [tft.max(sizes)]], axis=0)
+            values[side] = tf.concat([[tft.min(sizes)], inner, [tft.max(sizes)]], axis=0)
         pixels = tf.cast(inputs[role], tf.float64)
         outputs[role] = tf.cast(
             (pixels - mean) / tf.where(std < statistics.LEAST_STD, tf.ones_like(std), std), tf.float32
         )
-        # An output must be a batch, of a type that tf.Example has; so the figures leave as bytes.
-        for name, figure in figures.items():
-            outputs[f"{role}_{name}"] = tf.fill(tf.shape(inputs[f"{role}_moments"]), tf.io.serialize_tensor(figure))
+        # An output must be a batch, of a type that tf.Example has; so the statistics leave as bytes.
+        for name, statistic in values.items():
+            outputs[f"{role}_{name}"] = tf.fill(tf.shape(inputs[f"{role}_moments"]), tf.io.serialize_tensor(statistic))
     return outputs
 
 
@@ -102,22 +102,22 @@ def _export(model_folder: str, split: str, job: ScanJob) -> None:
         )
 
         entry, found = manifest.splits[split], model.transform_fn(blanks)
-        figures: dict[str, Any] = {"split": split, "examples": entry.examples, "index": entry.index.name}
-        figures |= {role: _figures_of(role, found) for role in manifest.channels}
+        values: dict[str, Any] = {"split": split, "examples": entry.examples, "index": entry.index.name}
+        values |= {role: _statistics_of(role, found) for role in manifest.channels}
         statistics.remove_statistics(storage)
         for path in filter(Path.is_file, Path(folder).rglob("*")):
             storage.write(f"{statistics.MODEL}/{path.relative_to(folder).as_posix()}", path.read_bytes())
-        storage.write(statistics.STATISTICS_FILE, json.dumps(figures).encode())
-        job.result.write(figures | {"transform_fn": storage.address(statistics.MODEL)})
+        storage.write(statistics.STATISTICS_FILE, json.dumps(values).encode())
+        job.result.write(values | {"transform_fn": storage.address(statistics.MODEL)})
 
 
-def _figures_of(role: str, outputs: dict[str, Any]) -> dict[str, Any]:
-    def figure(name: str, dtype: tf.DType) -> list[Any]:
+def _statistics_of(role: str, outputs: dict[str, Any]) -> dict[str, Any]:
+    def statistic(name: str, dtype: tf.DType) -> list[Any]:
         return tf.io.parse_tensor(outputs[f"{role}_{name}"][0], dtype).numpy().tolist()
 
-    figures: dict[str, Any] = {name: figure(name, tf.float64) for name in ("mean", "std")}
-    figures |= {side: dict(zip(_QUANTILES, figure(side, tf.int64), strict=True)) for side in _SIDES}
-    return figures | {"histogram": figure("histogram", tf.int64)}
+    values: dict[str, Any] = {name: statistic(name, tf.float64) for name in ("mean", "std")}
+    values |= {side: dict(zip(_QUANTILES, statistic(side, tf.int64), strict=True)) for side in _SIDES}
+    return values | {"histogram": statistic("histogram", tf.int64)}
 
 
 class MeasureSplit(beam.PTransform):

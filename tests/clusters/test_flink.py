@@ -18,7 +18,7 @@ import cropfeed
 from cropfeed.errors import BadExamples
 from cropfeed.pipelines.side_files import Mailbox
 from cropfeed.runners.flink_jar import download_jar
-from cropfeed.storage.base import storage_at
+from cropfeed.storage.schemes import storage_at
 
 SMALL, LARGE = (20, 24), (40, 48)
 PHOTOS = {"{}.png": LARGE}

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
-from cropfeed.storage.base import storage_at
+from cropfeed.storage.schemes import storage_at
 
 
 def run_pipeline(serialized):

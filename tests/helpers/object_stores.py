@@ -14,7 +14,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from cropfeed.storage.base import storage_at
+from cropfeed.storage.schemes import storage_at
 from cropfeed.transforms.threads import map_in_order
 
 NO_METADATA_SERVER = {

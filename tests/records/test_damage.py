@@ -14,7 +14,7 @@ import cropfeed
 from cropfeed.records.index import Index
 from cropfeed.records.manifest import Manifest
 from cropfeed.records.tfrecord import crc32c
-from cropfeed.storage.base import storage_at
+from cropfeed.storage.schemes import storage_at
 
 
 @pytest.fixture(scope="module")

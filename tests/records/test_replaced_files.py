@@ -11,7 +11,7 @@ from oracle import same
 from web_server import web_server
 
 import cropfeed
-from cropfeed.storage.base import storage_at
+from cropfeed.storage.schemes import storage_at
 
 REPLACED = ".cropfeed/replaced"
 

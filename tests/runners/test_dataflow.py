@@ -15,7 +15,7 @@ import cropfeed
 from cropfeed.cli.flex_template import build_arguments
 from cropfeed.runners.dataflow import DataflowLaunch
 from cropfeed.runners.images import write_build_context
-from cropfeed.storage.base import storage_at
+from cropfeed.storage.schemes import storage_at
 
 WHEEL = f"cropfeed-{cropfeed.__version__}-py3-none-any.whl"
 LINK = "https://console.cloud.google.com/dataflow/jobs/europe-west4/job-1?project=my-project"

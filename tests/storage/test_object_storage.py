@@ -7,7 +7,8 @@ from videos import pan, write_video
 
 import cropfeed
 from cropfeed.records.output import Output
-from cropfeed.storage.base import File, Folder, storage_at
+from cropfeed.storage.base import File, Folder
+from cropfeed.storage.schemes import storage_at
 
 OPTIONS = {"scale": 2, "shard_size": 0.02}
 

@@ -19,8 +19,9 @@ from web_server import web_server
 
 import cropfeed
 from cropfeed.storage import http
-from cropfeed.storage.base import File, Range, storage_at
+from cropfeed.storage.base import File, Range
 from cropfeed.storage.remote import WebStorage
+from cropfeed.storage.schemes import storage_at
 
 QUERY = "sv=2024-01&sig=SECRET%2Fa+b%3D/c:d@e?f"
 LOGIN = "Basic " + base64.b64encode(b"me:SECRET/@").decode()

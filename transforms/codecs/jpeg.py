@@ -157,7 +157,7 @@ def _require_all_scans(source: FileBytes) -> None:
 
 
 def _essentials(source: FileBytes) -> bytes:
-    """Rewrites a file without its metadata and the junk between its segments, and mends fields that have no effect."""
+    """Rewrites a file without its metadata and the junk between its segments, and corrects unused fields."""
     parts, progressive = [b"\xff\xd8"], False
     for marker, start, length in _segments(source):
         contents, scan = source.exactly(start, length), b""
