@@ -99,7 +99,7 @@ def test_the_summary_and_histograms_count_every_example(result):
 
 @pytest.mark.parametrize("encoding", ["tiles", "source"])
 def test_encoding_shards_and_parts_change_nothing(faulty, result, tmp_path, monkeypatch, encoding):
-    monkeypatch.setattr("cropfeed.pipelines.audit.stages.FINGERPRINTS_PER_PART", 20)
+    monkeypatch.setattr("cropfeed.pipelines.audit.job.FINGERPRINTS_PER_PART", 20)
     cropfeed.build("paired", faulty.parent / "source", tmp_path, encoding=encoding, shard_size=0.2, **TEMPLATES)
     assert cropfeed.audit(tmp_path) == result
 

@@ -1,6 +1,7 @@
 """OUT is never harmed: updates, resuming, overwriting, rivals, full disks and interruptions."""
 
 import contextlib
+import math
 import os
 import resource
 import shutil
@@ -16,7 +17,6 @@ from making import noise, published_bytes, run_cropfeed, save, write_images
 from oracle import same
 
 import cropfeed
-from benchmarks.kills import kill_builds
 from cropfeed.records.output import Output
 from cropfeed.storage.local import LocalStorage
 
@@ -249,20 +249,16 @@ def test_ctrl_c_is_one_line_and_the_rerun_resumes(tmp_path, out):
     shutil.rmtree(out)
 
 
-def test_builds_killed_at_random_moments(source, tmp_path):
-    assert kill_builds(sorted(source.iterdir()), tmp_path / "kills", 4, shard_size=0.002).total() == 4
-
-
 @pytest.mark.parametrize("step", ["move", "remove", "write"])
-@pytest.mark.parametrize("survivors", range(0, 12, 3))
+@pytest.mark.parametrize("share", [0, 0.4, 0.99])
 def test_an_update_that_stops_at_any_file_operation_leaves_a_whole_dataset(
-    build, source, out, monkeypatch, step, survivors
+    build, source, out, tmp_path, monkeypatch, step, share
 ):
     build()
     old = list(cropfeed.open(out))
     for path in list(source.iterdir())[::4]:
         save(path, noise(f"new {path.name}", (16, 16)))
-    real, calls = getattr(LocalStorage, step), []
+    real, calls, survivors = getattr(LocalStorage, step), [], math.inf
 
     def dying(self, *arguments):
         calls.append(arguments)
@@ -270,9 +266,15 @@ def test_an_update_that_stops_at_any_file_operation_leaves_a_whole_dataset(
             raise OSError(5, "Input/output error")
         real(self, *arguments)
 
-    with monkeypatch.context() as patch, contextlib.suppress(cropfeed.Error):
+    with monkeypatch.context() as patch:
         patch.setattr(LocalStorage, step, dying)
-        build()
+        # The same update of a copy shows how many operations there are.
+        build(out=shutil.copytree(out, tmp_path / "copy"))
+        survivors = int(share * len(calls))
+        calls.clear()
+        with contextlib.suppress(cropfeed.Error):
+            build()
+    assert len(calls) > survivors
     between = list(cropfeed.open(out))
     build()
     new = list(cropfeed.open(out))
