@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
+from apache_beam.typehints.decorators import IOTypeHints
 
 from cropfeed.runners.worker_errors import WorkerErrors
 
@@ -21,6 +22,18 @@ class Chunk(Generic[T]):
 
 def items_of(chunks: Iterable[Chunk[T]]) -> Iterator[T]:
     return (item for chunk in chunks for item in chunk.items)
+
+
+class JobTransform(beam.PTransform, Generic[T]):
+    """A stage of a job. A worker does its work on `threads` threads, or by default on all its cores."""
+
+    def __init__(self, job: T, threads: int | None = None) -> None:
+        super().__init__()
+        self.job, self.threads = job, threads
+
+    def default_type_hints(self) -> IOTypeHints:
+        """Beam would read the annotations of `expand`, and warn of every tuple in them."""
+        return IOTypeHints.empty()
 
 
 class _Step(beam.DoFn):

@@ -1,6 +1,5 @@
 """The build as Beam transforms, for a pipeline of your own. `cropfeed.pipelines.build.build_job` gives their job."""
 
-import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection
 
 from cropfeed.pipelines.build.discover import FindExamples, SourceSummary
@@ -8,6 +7,7 @@ from cropfeed.pipelines.build.job import BuildJob
 from cropfeed.pipelines.build.plan import PlanShards, ShardPlan
 from cropfeed.pipelines.build.publish import Commit
 from cropfeed.pipelines.build.write import WriteShards
+from cropfeed.pipelines.dofns import JobTransform
 from cropfeed.pipelines.example import Example
 
 __all__ = [
@@ -23,12 +23,8 @@ __all__ = [
 ]
 
 
-class BuildDataset(beam.PTransform):
+class BuildDataset(JobTransform[BuildJob]):
     """Takes the pipeline, and runs all four stages."""
-
-    def __init__(self, job: BuildJob, threads: int | None = None) -> None:
-        super().__init__()
-        self.job, self.threads = job, threads
 
     def expand(self, pipeline: PBegin) -> PCollection:
         examples, summary = pipeline | FindExamples(self.job)

@@ -12,7 +12,7 @@ from cropfeed.pipelines.audit.copies import judge_copies, link_copies
 from cropfeed.pipelines.audit.examine import examine
 from cropfeed.pipelines.audit.findings import BRIGHTNESS_EDGES, AuditedSplit, audited_splits, make_result
 from cropfeed.pipelines.audit.pairs import judge_pairs
-from cropfeed.pipelines.dofns import Chunk, count_metric, items_of, step
+from cropfeed.pipelines.dofns import Chunk, JobTransform, count_metric, items_of, step
 from cropfeed.pipelines.scan import ScanJob
 from cropfeed.transforms.compare.duplicates import TABLES, partition
 from cropfeed.transforms.threads import usable_cores
@@ -21,11 +21,7 @@ FINGERPRINTS_PER_PART = 500_000
 """How many one worker searches at once."""
 
 
-class AuditDataset(beam.PTransform):
-    def __init__(self, job: ScanJob) -> None:
-        super().__init__()
-        self.job = job
-
+class AuditDataset(JobTransform[ScanJob]):
     def expand(self, pipeline: Any) -> Any:
         examples = sum(split.examples for split in audited_splits(self.job.datasets))
         parts = -(-examples * TABLES // FINGERPRINTS_PER_PART)

@@ -160,5 +160,5 @@ def _harms(changes: _KeyChanges, old: Manifest, job: BuildJob) -> list[str]:
         more = f" and {len(lost_folders) - _MOST_NAMED:,} more" if len(lost_folders) > _MOST_NAMED else ""
         harms.append(f"lose every example in {', '.join(sorted(lost_folders)[:_MOST_NAMED])}{more}")
     if ours and ours.selection.list not in (None, job.options.list) and changes.added:
-        harms.append(f"add {changes.added:,} example(s) that {option('list')} left out, such as {changes.first_added}")
+        harms.append(f"add {changes.added:,} example(s) that the earlier list left out, such as {changes.first_added}")
     return harms

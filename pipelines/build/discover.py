@@ -19,7 +19,7 @@ from cropfeed.pipelines.build.report import make_report
 from cropfeed.pipelines.build.reruns import earlier_run, published_manifest, sources_to_keep
 from cropfeed.pipelines.build.steps import TooSmall
 from cropfeed.pipelines.counts import BuildCounts
-from cropfeed.pipelines.dofns import Chunk, count_metric, items_of, step
+from cropfeed.pipelines.dofns import Chunk, JobTransform, count_metric, items_of, step
 from cropfeed.pipelines.example import Example, stable_fraction
 from cropfeed.pipelines.sources.base import Found
 from cropfeed.pipelines.sources.selection import Line, LineMatcher, Matches, Selection, all_names
@@ -53,12 +53,8 @@ class SourceSummary:
     """One key from each folder that has examples which were left out on purpose."""
 
 
-class FindExamples(beam.PTransform):
+class FindExamples(JobTransform[BuildJob]):
     """Takes the pipeline. Gives the `Example`s, and a collection of one `SourceSummary`."""
-
-    def __init__(self, job: BuildJob) -> None:
-        super().__init__()
-        self.job = job
 
     def expand(self, pipeline: PBegin) -> tuple[PCollection, PCollection]:
         job = self.job

@@ -13,7 +13,7 @@ from apache_beam.pvalue import AsSingleton, PCollection
 
 from cropfeed.pipelines.build.discover import SourceSummary
 from cropfeed.pipelines.build.job import BuildJob
-from cropfeed.pipelines.dofns import Chunk, items_of, step
+from cropfeed.pipelines.dofns import Chunk, JobTransform, items_of, step
 from cropfeed.pipelines.example import Example, stable_fraction
 from cropfeed.records.manifest import digest_of_json
 
@@ -33,12 +33,8 @@ class ShardPlan:
     """A hash of everything that the shard's bytes depend on."""
 
 
-class PlanShards(beam.PTransform):
+class PlanShards(JobTransform[BuildJob]):
     """Takes the two results of `FindExamples`, and gives `ShardPlan`s."""
-
-    def __init__(self, job: BuildJob) -> None:
-        super().__init__()
-        self.job = job
 
     def expand(self, found: tuple[PCollection, PCollection]) -> PCollection:
         examples, summary = found

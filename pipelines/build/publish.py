@@ -16,7 +16,7 @@ from cropfeed.pipelines.build.job import BuildJob
 from cropfeed.pipelines.build.report import error_in, make_report
 from cropfeed.pipelines.build.reruns import published_manifest, sources_to_keep
 from cropfeed.pipelines.counts import BuildCounts
-from cropfeed.pipelines.dofns import step
+from cropfeed.pipelines.dofns import JobTransform, step
 from cropfeed.records.manifest import Manifest, Provenance, Selected
 from cropfeed.records.output import Receipt
 
@@ -32,12 +32,8 @@ class _Decision:
     excluded: list[str]
 
 
-class Commit(beam.PTransform):
+class Commit(JobTransform[BuildJob]):
     """Takes the two results of `WriteShards` and the `SourceSummary`. Publishes the dataset, if it may."""
-
-    def __init__(self, job: BuildJob) -> None:
-        super().__init__()
-        self.job = job
 
     def expand(self, written: tuple[PCollection, PCollection, PCollection]) -> PCollection:
         (receipts, counts, summary), job = written, self.job

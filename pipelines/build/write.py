@@ -15,7 +15,7 @@ from cropfeed.messages import option, size_text
 from cropfeed.pipelines.build.job import BuildJob
 from cropfeed.pipelines.build.plan import ShardPlan, expected_bytes
 from cropfeed.pipelines.counts import BuildCounts
-from cropfeed.pipelines.dofns import count_metric, step
+from cropfeed.pipelines.dofns import JobTransform, count_metric, step
 from cropfeed.pipelines.example import Example, ExampleImages
 from cropfeed.records.output import Receipt
 from cropfeed.records.writer import FramePlace, Record, ShardWriter, make_record
@@ -29,15 +29,8 @@ _LIBRARIES = "apache-beam cropfeed imagecodecs numba numpy opencv-python-headles
 _log = logging.getLogger("cropfeed")
 
 
-class WriteShards(beam.PTransform):
-    """Takes `ShardPlan`s, and writes each without publishing it. Gives the `Receipt`s and the `BuildCounts`.
-
-    A worker decodes one shard on `threads` threads, or by default on all its cores.
-    """
-
-    def __init__(self, job: BuildJob, threads: int | None = None) -> None:
-        super().__init__()
-        self.job, self.threads = job, threads
+class WriteShards(JobTransform[BuildJob]):
+    """Takes `ShardPlan`s, and writes each without publishing it. Gives the `Receipt`s and the `BuildCounts`."""
 
     def expand(self, plans: PCollection) -> tuple[PCollection, PCollection]:
         no_room = None

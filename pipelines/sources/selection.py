@@ -154,7 +154,7 @@ class Selection:
                 unused[kind].append(line.readings[0])
             elif matches.is_ambiguous(number):
                 refusal = refusal or (
-                    f"The line {line.readings[0]} of {option(kind)} could mean {' or '.join(found)}. "
+                    f"The line {line.readings[0]} of the option {option(kind)} could mean {' or '.join(found)}. "
                     "Write the path from SOURCE."
                 )
         return cls(

@@ -88,8 +88,6 @@ def _chosen_features(source: str, images: list[str], options: BuildOptions, pair
     target = options.target or (images[0] if len(images) == 1 else "image")
     names = [*options.input, target]
     if not set(names) <= set(images) or paired != bool(options.input):
-        flags = f"{option('input')} and {option('target')}" if paired else option("target")
-        raise Error(
-            f"{source} has the image features: {', '.join(images) or 'none'}. Name the right ones with {flags}."
-        )
+        flags = f"{option('input', 'NAME')} and " * paired + option("target", "NAME")
+        raise Error(f"{source} has the image features: {', '.join(images) or 'none'}. Choose with {flags}.")
     return names

@@ -2,6 +2,7 @@
 
 import os
 import re
+import re
 import subprocess
 import sys
 import zlib
@@ -43,7 +44,10 @@ def run_python(*arguments, timeout=180, **options):
 
 
 def run_cropfeed(*arguments, **options):
-    return run_python("-m", "cropfeed", *arguments, **options)
+    """Drops the lines of progress, since their number depends on the machine's speed."""
+    result = run_python("-m", "cropfeed", *arguments, **options)
+    result.stderr = re.sub(r"(?m)^[\d,]+ of [\d,]+ examples.*\n", "", result.stderr)
+    return result
 
 
 def published_bytes(out):

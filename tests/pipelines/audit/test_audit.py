@@ -140,8 +140,9 @@ def test_a_thousand_copies_are_one_finding_with_few_thumbnails(tmp_path, capsys)
 
 def test_inputs_of_one_target_are_not_duplicates_but_those_of_its_copy_are(tmp_path):
     images = dict.fromkeys(["gt/a.png", "in/a_1.png", "in/a_2.png", "gt/b.png", "in/b_1.png"], photo("camera"))
+    images["in/a_2.png"] = photo("camera") // 2
     out = built(tmp_path, "paired", images, input="in/{id}_{n}.png", target="gt/{id}.png")
-    assert outline(cropfeed.audit(out)) == [("duplicate", ["in/a_1.png", "in/a_2.png", "in/b_1.png"], ["in/b_1.png"])]
+    assert outline(cropfeed.audit(out)) == [("duplicate", ["in/a_1.png", "in/b_1.png"], ["in/b_1.png"])]
 
 
 def test_rows_of_a_table_may_share_a_target_but_a_copied_pair_is_a_duplicate(tmp_path):

@@ -65,25 +65,25 @@ def test_the_centre_is_neither_advised_nor_published_for_another_view(refusals, 
         "shows the target from row 8 and column 1": part((8, 1), 252, 2),
         "shows the whole target at another scale": resized(PHOTO, 252),
         "confirm no chop": resized(data.coffee(), 252),
-        "Did you mean --scale 4": resized(PHOTO, 128),
+        "Did you mean scale=4": resized(PHOTO, 128),
     }
     lines = refusals({number: (input, PHOTO) for number, input in enumerate(inputs.values())}, scale=2, chop=chop)
     for advice, line in zip(inputs, lines.values(), strict=True):
         assert advice in line
-        assert "--chop centre" not in line
+        assert "chop='centre'" not in line
 
 
 def test_a_dry_run_names_the_sizes_and_claims_nothing(tmp_path):
     save(tmp_path / "source/low/1.png", part((0, 0), 252, 2))
     save(tmp_path / "source/high/1.png", PHOTO)
     report = cropfeed.build("paired", tmp_path / "source", tmp_path / "out", scale=2, dry_run=True, **TEMPLATES)
-    assert "252x252 and high/1.png is 512x512, but --scale is 2" in str(report)
-    assert "--chop" not in str(report)
+    assert "252x252 and high/1.png is 512x512, but scale is 2" in str(report)
+    assert "chop=" not in str(report)
 
 
 def test_a_hazy_input_without_its_border_is_advised_and_built(build_pair):
     hazy = degrade(PHOTO[10:-10, 10:-10], 1, "haze", np.random.default_rng(0))
-    with pytest.raises(cropfeed.BadExamples, match="shows the centre of the target, which --chop centre keeps"):
+    with pytest.raises(cropfeed.BadExamples, match="shows the centre of the target, which chop='centre' keeps"):
         build_pair(hazy, PHOTO)
     np.testing.assert_array_equal(build_pair(hazy, PHOTO, chop="centre"), PHOTO[10:-10, 10:-10])
 
@@ -101,7 +101,7 @@ def test_an_input_made_from_the_whole_target_is_refused(refusals, scale, sides):
 def test_an_input_made_from_the_centre_needs_that_chop(build, refusals):
     cases = {"even": (510, 1), "rounded_down": (511, 1), "rounded_up": (511, 2)}
     pairs = {name: (part((start, start), 127, 4), PHOTO[:side, :side]) for name, (side, start) in cases.items()}
-    assert all("--chop centre" in line for line in refusals(pairs, scale=4).values())
+    assert all("chop='centre'" in line for line in refusals(pairs, scale=4).values())
     built = build({}, **TEMPLATES, scale=4, chop="centre")
     for name, (_, start) in cases.items():
         np.testing.assert_array_equal(built[f"low/{name}.png"]["target"], PHOTO[start:, start:][:508, :508])

@@ -93,9 +93,9 @@ def test_one_run_names_every_kind_of_bad_example_and_skip_bad_reuses_its_shards(
 
 
 def test_no_examples_is_an_error_even_with_skip_bad(build, source, tmp_path):
-    with pytest.raises(cropfeed.Error, match=r"no examples \(40 smaller than --min-size 256"):
+    with pytest.raises(cropfeed.Error, match=r"no examples \(40 smaller than min_size=256"):
         cropfeed.build("compress", source, tmp_path / "out")
-    with pytest.raises(cropfeed.Error, match=r"too small to shrink(.|\n)*No other is left"):
+    with pytest.raises(cropfeed.Error, match=r"too small to shrink(.|\n)*no sound example remains"):
         build(scale=17, skip_bad=True)
 
 
@@ -148,15 +148,15 @@ def test_any_file_name_and_linked_folders(tmp_path):
     [
         ({"scale": 4}, r"scale 2 \(now 4\)"),
         ({"grey": True}, "channels"),
-        ({"alpha": "drop"}, r"--alpha white \(now drop\)"),
-        ({"target": "0{n}.png"}, "--target unset"),
+        ({"alpha": "drop"}, r"alpha white \(now drop\)"),
+        ({"target": "0{n}.png"}, "target unset"),
         ({"recipe": "denoise", "scale": None, "min_size": 8}, r"recipe sr \(now denoise\)"),
     ],
 )
 def test_options_that_change_pixels_need_overwrite(build, out, tmp_path, options, message):
     build()
     before = published_bytes(out)
-    with pytest.raises(cropfeed.Error, match=f"{message}.*--overwrite"):
+    with pytest.raises(cropfeed.Error, match=f"{message}.*overwrite=True"):
         build(**options)
     assert published_bytes(out) == before
     build(**options, overwrite=True)
@@ -170,16 +170,16 @@ def test_splits_are_added_and_replaced_one_at_a_time(build, out, tmp_path):
 
     write_images(tmp_path, ["first/train/a.png", "second/b.png"])
     build(val_fraction=0.3)
-    with pytest.raises(cropfeed.Error, match=r"SOURCE .*\(now .*first\).*--overwrite"):
+    with pytest.raises(cropfeed.Error, match=r"SOURCE .*\(now .*first\).*overwrite=True"):
         build(tmp_path / "first")
     build(tmp_path / "first", split="set5")
     assert (len(keys("train") + keys("val")), keys("set5")) == (40, ["train/a.png"])
     assert build(overwrite=True).splits == {"train": 40}
     assert keys("set5") == ["train/a.png"]
     assert not list(out.glob("val-*"))
-    with pytest.raises(cropfeed.Error, match="--overwrite"):
+    with pytest.raises(cropfeed.Error, match="overwrite=True"):
         build(tmp_path / "second", split="set5")
-    with pytest.raises(cropfeed.Error, match="--split leaves train as it is"):
+    with pytest.raises(cropfeed.Error, match="split leaves train as it is"):
         build(tmp_path / "second", split="set5", scale=4, overwrite=True)
     build(tmp_path / "second", split="set5", overwrite=True)
     assert (len(keys("train")), keys("set5"), cropfeed.verify(out)) == (40, ["b.png"], [])

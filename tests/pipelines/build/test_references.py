@@ -243,7 +243,7 @@ def test_tfds(tmp_path, monkeypatch):
     assert report.splits == {"train": 5, "val": 1}
     values = [(example["input"].max(), example["target"].min()) for example in cropfeed.open(tmp_path / "out")]
     assert sorted(values) == [(n, n + 100) for n in range(5)]
-    with pytest.raises(cropfeed.Error, match=r"has the image features: hr, lr.*--target"):
+    with pytest.raises(cropfeed.Error, match=r"has the image features: hr, lr.*target='NAME'"):
         cropfeed.build("compress", "tfds:tiny_pairs", tmp_path / "other")
     with pytest.raises(cropfeed.Error, match="TFDS cannot provide 'absent'"):
         cropfeed.build("compress", "tfds:absent", tmp_path / "other", dry_run=True)

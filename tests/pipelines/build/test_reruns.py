@@ -44,7 +44,7 @@ def refused(build, out):
     def refused(message, **options):
         before = published_bytes(out), (out / "manifest.json").read_bytes()
         for dry_run in (True, False):
-            with pytest.raises(cropfeed.Error, match=f"(?s){message}.*--overwrite"):
+            with pytest.raises(cropfeed.Error, match=f"(?s){message}.*overwrite=True"):
                 build(**options, dry_run=dry_run)
         assert (published_bytes(out), (out / "manifest.json").read_bytes()) == before
 
@@ -58,7 +58,7 @@ def test_a_rerun_without_the_options_that_selected_and_split_is_refused(build, r
     refused("bring back excluded", val_fraction=0.3, exclude="a/2.png")
     refused("from train to val", val_fraction=0.6, exclude="a/1.png")
     command("inspect", out)
-    assert f"--exclude {out.parent / 'exclude'} --val-fraction 0.3 --scale 2" in capsys.readouterr().out
+    assert f"--scale 2 --exclude {out.parent / 'exclude'} --val-fraction 0.3" in capsys.readouterr().out
     report = build(overwrite=True)
     assert (report.splits, build().added) == ({"train": 20}, 0)
 
@@ -76,9 +76,9 @@ def test_adding_files_or_exclusions_needs_no_overwrite(build, source, capsys, ou
 def test_a_list_may_grow_but_not_be_dropped_or_swapped(build, refused, tmp_path):
     build(list="a/1\nb/deep/1")
     assert build(list="a/1\na/2\nb/deep/1").added == 1
-    refused("add 17 example.s. that --list left out")
+    refused("add 17 example.s. that the earlier list left out")
     (tmp_path / "test_list").write_text("a/7\nb/deep/7")
-    refused("add 2 example.s. that --list left out", list=tmp_path / "test_list")
+    refused("add 2 example.s. that the earlier list left out", list=tmp_path / "test_list")
 
 
 @pytest.mark.parametrize("how", ["empty", "gone", "dangling folder", "dangling files"])

@@ -88,7 +88,7 @@ def test_a_name_that_could_mean_two_files_is_refused(tmp_path):
     write_images(tmp_path / "in", ["x/a.png", "y/a.png", "y/b.png", "b.png"])
     assert taken_with(tmp_path, "list", "b.png") == ["b.png"]
     for flag in ("list", "exclude"):
-        with pytest.raises(cropfeed.Error, match=f"a.png of --{flag} could mean x/a.png or y/a.png"):
+        with pytest.raises(cropfeed.Error, match=f"a.png of the option {flag} could mean x/a.png or y/a.png"):
             taken_with(tmp_path, flag, "a.png")
     (tmp_path / "list").write_text("input,target\na.png,b.png\ny/b,y/b.png")
     bad = cropfeed.build("paired", tmp_path / "in", tmp_path / "out", pairs=tmp_path / "list", dry_run=True).bad

@@ -92,7 +92,7 @@ def test_every_documented_dataset_is_tested():
 
 
 @pytest.mark.parametrize("name", PAIRED)
-def test_pairs(name):
+def test_pairs(name, capsys):
     patterns, decoys = PAIRED[name]
     examples, scale = expand(patterns), 4 if "--scale 4" in DOCUMENTED[name] else 1
     border = 10 if "indoor" in name else 0
@@ -118,21 +118,24 @@ def test_pairs(name):
     Path("out").rename("before")
     with pytest.raises(cropfeed.BadExamples) as caught:
         build("paired", name)
-    assert examples[0][-2] in str(caught.value) or examples[0][-1] in str(caught.value)
-    assert examples[-1][-1] in str(caught.value) or examples[-1][0] in str(caught.value)
+    # A slow build names its first bad examples while it still runs.
+    shown = capsys.readouterr().err + str(caught.value)
+    assert examples[0][-2] in shown or examples[0][-1] in shown
+    assert examples[-1][-1] in shown or examples[-1][0] in shown
     assert [path.name for path in Path("out").iterdir()] == [".cropfeed"]
 
 
 @pytest.mark.parametrize("name", SIDE_BY_SIDE)
-def test_side_by_side(name):
+def test_side_by_side(name, capsys):
     images = write_images(Path("in"), {path: (4, 10) for (path,) in expand([SIDE_BY_SIDE[name]])})
     assert build("paired", name) == 0
     data = cropfeed.open("out")
     for path, image in images.items():
         np.testing.assert_array_equal(np.hstack([data[path]["target"], data[path]["input"]]), image)
     save(Path("in", SIDE_BY_SIDE[name].format(n=5)), noise("odd", (4, 9)))
-    with pytest.raises(cropfeed.Error, match=r"5.jpg: is 9x4; an odd width"):
+    with pytest.raises(cropfeed.Error, match="1 bad example") as caught:
         build("paired", name)
+    assert "5.jpg: is 9x4; an odd width" in capsys.readouterr().err + str(caught.value)
 
 
 @pytest.mark.parametrize("name", UNPAIRED)

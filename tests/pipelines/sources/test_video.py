@@ -155,7 +155,7 @@ def test_validation_takes_whole_clips_and_every_thins_frames(tmp_path):
         {key.split("/")[0] for key in cropfeed.open(tmp_path / "out", split).keys} for split in ("train", "val")
     )
     assert val and not train & val
-    with pytest.raises(cropfeed.Error, match=r"frames=3 is more than any clip .* at most 1.* --every N"):
+    with pytest.raises(cropfeed.Error, match=r"frames=3 is more than any clip .* at most 1.* every set to N"):
         cropfeed.open(tmp_path / "out").batches(crop=4, batch_size=1)
     cropfeed.build("video", tmp_path / "in", tmp_path / "out", every=5, overwrite=True)
     assert cropfeed.open(tmp_path / "out").steps_per_epoch(1) == 40
@@ -206,7 +206,7 @@ def test_warp_moves_the_neighbours_onto_the_middle_frame_however_the_shards_fall
         unwarped = np.abs(target - frames[abs(number - 1)]).mean()
         assert max(np.abs(stacked[..., part : part + 3] - target).mean() for part in (0, 6)) < unwarped / 4
     assert data.steps_per_epoch(1) == 4
-    with pytest.raises(cropfeed.Error, match="frames=5 cannot be served from --warp"):
+    with pytest.raises(cropfeed.Error, match="frames=5 cannot be served from warp=True"):
         data.eval_batches(frames=5)
 
 
@@ -299,7 +299,7 @@ def test_frames_beside_a_video_file_need_a_choice_and_the_advice_works(tmp_path)
     (tmp_path / "in/preview.mkv").write_bytes(encoded(random_frame()))
     with pytest.raises(cropfeed.Error, match=r"such as preview.mkv, and also frames, such as walk/im") as caught:
         cropfeed.build("video", tmp_path / "in", tmp_path / "out")
-    for_frames, for_videos = re.findall(r"--target '(.*)'", str(caught.value))
+    for_frames, for_videos = re.findall(r"target='(.*)'", str(caught.value))
     assert keys_built(tmp_path / "in", tmp_path / "frames", target=for_frames) == frames
     assert keys_built(tmp_path / "in", tmp_path / "videos", target=for_videos) == ["preview.mkv#00000000"]
 
@@ -331,7 +331,7 @@ def test_the_colour_options_reach_video_files_and_are_refused_for_frames(tmp_pat
     assert cropfeed.open(tmp_path / "out")[0]["target"][0, 0].tolist() == [254, 0, 0]
     write_images(tmp_path / "frames", ["1.png"])
     for option, value in (("colour_matrix", "bt709"), ("colour_range", "full")):
-        with pytest.raises(cropfeed.Error, match=f"--{option.replace('_', '-')} is for video files"):
+        with pytest.raises(cropfeed.Error, match=f"{option} is for video files"):
             cropfeed.build("video", tmp_path / "frames", tmp_path / "refused", **{option: value})
 
 

@@ -92,7 +92,7 @@ def test_statistics_that_a_rebuild_has_outdated_are_never_used(measured, tmp_pat
     source, out = measured[0].parent / "in", shutil.copytree(measured[0], tmp_path / "out")
     stale = (out / "stats/stats.json").read_bytes()
     (tmp_path / "exclude").write_text("val/e.png")
-    options = {"scale": 2, "shard_size": 0.02, "exclude": tmp_path / "exclude"}
+    options = {"scale": 2, "shard_size": 0.02, "exclude": tmp_path / "exclude", "overwrite": True}
     cropfeed.build("sr", source, out, **options)
     assert cropfeed.open(out).eval_batches(normalize=True)
     (tmp_path / "exclude").write_text("train/a.png")
@@ -113,7 +113,7 @@ def test_mistakes(measured, x2):
             cropfeed.open(out).eval_batches(normalize=True, **options)
     with pytest.raises(cropfeed.Error, match="which of these datasets"):
         cropfeed.open([out, x2], "train").eval_batches(normalize=True)
-    with pytest.raises(cropfeed.Error, match=r"^--split cannot be 'test'"):
+    with pytest.raises(cropfeed.Error, match=r"^split cannot be 'test'"):
         cropfeed.stats(out, split="test")
 
 
