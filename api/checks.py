@@ -11,6 +11,11 @@ from cropfeed.errors import Error
 
 
 def suggestion(word: object, known: Iterable[str]) -> str:
+    """Gives a sentence to append to a message, if `word` is close to a known one.
+
+    >>> suggestion("scael", ["crop", "scale"]), suggestion("colour", ["crop", "scale"])
+    (" Did you mean 'scale'?", '')
+    """
     close = difflib.get_close_matches(str(word), list(known), 1)
     return f" Did you mean {close[0]!r}?" if close else ""
 
@@ -19,12 +24,6 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise Error(f"{name} cannot be {value!r}. Choose from: {', '.join(choices)}.{suggestion(value, choices)}")
     return value
-
-
-def known_options(given: Iterable[str], known: Collection[str]) -> None:
-    for name in given:
-        if name not in known:
-            raise Error(f"There is no option {name!r}.{suggestion(name, known)} The options are: {', '.join(known)}.")
 
 
 def whole_number(name: str, value: Any, least: int = 0, most: int = 2**62) -> int:

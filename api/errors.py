@@ -9,9 +9,13 @@ from cropfeed.results import BuildReport
 
 
 class Error(Exception):
-    """A message that names the file or option, the value and the remedy.
+    r"""A message that names the file or option, the value and the remedy.
 
     Each argument is one line, so that no file's name can add a line of its own.
+
+    >>> print(Error("Cannot read a\nb.png.", "Remove it."))
+    Cannot read a\nb.png.
+    Remove it.
     """
 
     def __str__(self) -> str:

@@ -33,8 +33,8 @@ class Launch(ABC):
 
     def run(self, make_transform: MakeTransform, errors: WorkerErrors) -> None:
         """Runs the job, and raises a worker's `cropfeed.Error` as itself."""
-        import_beam()
-        with _leaving_logging_alone(), errors.reraising():
+        with leaving_logging_alone(), errors.reraising():
+            import_beam()
             self._run(make_transform, errors)
 
 
@@ -43,15 +43,14 @@ def import_beam() -> None:
     collects = gc.isenabled()
     gc.disable()
     try:
-        with _leaving_logging_alone():
-            import_module("apache_beam.runners.portability.fn_api_runner")
+        import_module("apache_beam.runners.portability.fn_api_runner")
     finally:
         if collects:
             gc.enable()
 
 
 @contextmanager
-def _leaving_logging_alone() -> Iterator[None]:
+def leaving_logging_alone() -> Iterator[None]:
     """Beam logs on the root logger, and that would set up logging for a program that has not done so itself."""
     handler = logging.NullHandler()
     logging.getLogger().addHandler(handler)

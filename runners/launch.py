@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from cropfeed import checks
 from cropfeed.errors import Error
-from cropfeed.runners.base import Launch
+from cropfeed.runners.base import Launch, leaving_logging_alone
 from cropfeed.runners.beam_options import parse_known
 
 _LAUNCHES = {
@@ -22,4 +22,5 @@ def choose_launch(beam_args: Sequence[str], addresses: dict[str, str]) -> Launch
     # Beam takes these names in any case, with or without "Runner".
     spellings = {spelling.lower(): name for name in _LAUNCHES for spelling in (name, name.removesuffix("Runner"))}
     runner = checks.one_of("--runner", spellings.get(known.runner.lower(), known.runner), _LAUNCHES)
-    return pkgutil.resolve_name(f"cropfeed.runners.{_LAUNCHES[runner]}")(others, addresses)
+    with leaving_logging_alone():
+        return pkgutil.resolve_name(f"cropfeed.runners.{_LAUNCHES[runner]}")(others, addresses)

@@ -53,7 +53,7 @@ class WorkerErrors:
     @contextmanager
     def reraising(self) -> Iterator[None]:
         """Wraps a job in the launching process, and raises a worker's error in place of the runner's."""
-        # Beam would log the traceback of an error that we show as a message.
+        # Beam would log the traceback of Ctrl-C, and of an error that we show as a message.
         logger = logging.getLogger("apache_beam.runners.common")
         logger.addFilter(_is_unexpected)
         try:
@@ -67,7 +67,7 @@ class WorkerErrors:
 
 
 def _is_unexpected(record: logging.LogRecord) -> bool:
-    return not (record.exc_info and isinstance(record.exc_info[1], WorkerFailure))
+    return not (record.exc_info and isinstance(record.exc_info[1], WorkerFailure | KeyboardInterrupt))
 
 
 def _original_error(failure: BaseException | None) -> BaseException | None:

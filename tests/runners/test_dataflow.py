@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from dataflow_stand_in import Dataflow
+from dataflow_stand_in import Dataflow, without_progress
 from making import ROOT, published_bytes, run_python, write_images
 from object_stores import serving
 
@@ -65,7 +65,7 @@ def test_the_command_builds_the_local_bytes_and_stays_on_loopback(dataflow, gcs,
     result = run_python(
         "-c", COMMAND_KEPT_TO_LOOPBACK, "build", "sr", source, out, "--scale=2", "--", *dataflow.beam_args
     )
-    assert (result.returncode, result.stderr) == (0, f"Dataflow job: {LINK}\n")
+    assert (result.returncode, without_progress(result.stderr)) == (0, f"Dataflow job: {LINK}\n")
     assert "Built 7 examples" in result.stdout
     assert gcs.published_bytes("My_Photos.x2") == published_bytes(x2)
     assert re.fullmatch(r"cropfeed-my-photos-x2-\d{8}-\d{6}-\w{4}", dataflow.job["name"])
@@ -82,7 +82,7 @@ def test_ctrl_c_cancels_the_job(dataflow, gcs, source):
     listening = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **listening) as process:
         try:
-            assert LINK in process.stderr.readline()
+            assert LINK in next(filter(without_progress, process.stderr))
             process.send_signal(signal.SIGINT)
             assert process.wait(30) == 130
         finally:
@@ -119,6 +119,17 @@ def test_a_worker_s_error_comes_back_as_it_is(dataflow, gcs, build):
     dataflow.work = work
     with pytest.raises(cropfeed.Error, match=r"(?s)^Cannot read gs://\w+/photos/3.png: .* Restore access"):
         build()
+
+
+def test_workers_with_other_code_refuse_the_job(dataflow, gcs, build, monkeypatch):
+    def work():
+        monkeypatch.setattr("cropfeed.runners.worker_errors.code_version", lambda: "another")
+        return dataflow.run_here()
+
+    dataflow.work = work
+    with pytest.raises(cropfeed.Error, match=r"^The workers have another cropfeed"):
+        build()
+    assert gcs.published_bytes("out") == {}
 
 
 def test_bad_examples_come_back_in_the_report(source, build):
@@ -169,12 +180,12 @@ def test_a_dry_run_translates_the_job_and_submits_nothing(dataflow, gcs, build):
         (["--experiments=no_use_multiple_sdk_containers", "--number_of_worker_harness_threads=4"], 1),
     ],
 )
-def test_a_step_takes_every_core_only_if_it_is_alone(dataflow, beam_args, threads):
+def test_a_step_takes_every_core_only_if_it_is_alone(dataflow, errors, beam_args, threads):
     import apache_beam as beam
 
     asked = []
     launch = DataflowLaunch([*dataflow.beam_args[1:], "--dry_run=True", *beam_args], BUCKETS)
-    launch.run(lambda threads: asked.append(threads) or beam.Impulse())
+    launch.run(lambda threads: asked.append(threads) or beam.Impulse(), errors)
     assert asked == [threads]
 
 
@@ -215,7 +226,7 @@ def test_the_flex_launcher_describes_a_job_that_builds_alone(dataflow, gcs, sour
     values["template_location"] = f"{gcs.address}/launch/job_object"
     arguments = [f"--{name}={value}" for name, value in values.items()]
     result = run_python(tmp_path / "launcher.py", *arguments, *dataflow.beam_args)
-    assert (result.returncode, result.stderr, dataflow.job) == (0, "", None)
+    assert (result.returncode, without_progress(result.stderr), dataflow.job) == (0, "", None)
     dataflow.job = json.loads(storage_at(gcs.address).read("launch/job_object"))
     assert dataflow.options["sdk_container_image"] == "registry.example/worker:1"
     assert dataflow.run_here() == "DONE"

@@ -60,10 +60,10 @@ def write_jar(path, beam=apache_beam.__version__, flink="2.2.0", entry="FlinkPip
 
 
 @pytest.fixture
-def flink(tmp_path, monkeypatch):
+def flink(tmp_path, monkeypatch, errors):
     monkeypatch.setattr("cropfeed.runners.flink_cluster._POLL_SECONDS", 0)
     with serving(ThreadingHTTPServer(("127.0.0.1", 0), Rest)) as server:
-        server.pages = describe()
+        server.pages, server.errors = describe(), errors
         server.arguments = ["--runner=FlinkRunner", f"--flink_master=127.0.0.1:{server.server_port}"]
         server.jar_argument = write_jar(tmp_path / "job-server.jar")
         yield server
@@ -76,7 +76,7 @@ def launch(flink, *arguments, addresses=BUCKETS):
 def submit(flink, *arguments):
     """Returns the options in the uploaded jar, and the threads of a step."""
     threads = []
-    launch(flink, *arguments).run(lambda count: threads.append(count) or apache_beam.Create([1]))
+    launch(flink, *arguments).run(lambda count: threads.append(count) or apache_beam.Create([1]), flink.errors)
     options = json.loads(flink.jar.read("BEAM-PIPELINE/pipeline/pipeline-options.json"))
     return {name.split(":")[2]: value for name, value in options.items()} | {"threads": threads[0]}
 
@@ -145,7 +145,7 @@ def test_a_failed_download_names_the_jar(flink, monkeypatch):
 
     monkeypatch.setattr("apache_beam.utils.subprocess_server.JavaJarServer.local_jar", offline)
     with pytest.raises(cropfeed.Error, match=r"flink-2\.2-job-server:\S+ could not be downloaded"):
-        choose_launch(flink.arguments, BUCKETS).run(lambda _: apache_beam.Create([1]))
+        choose_launch(flink.arguments, BUCKETS).run(lambda _: apache_beam.Create([1]), flink.errors)
 
 
 @pytest.mark.parametrize(

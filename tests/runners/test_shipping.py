@@ -11,7 +11,7 @@ from making import ROOT, run_python
 
 import cropfeed
 from cropfeed.runners.images import write_build_context
-from cropfeed.runners.shipping import stage_cropfeed, worker_requirements, write_wheel
+from cropfeed.runners.shipping import code_version, stage_cropfeed, worker_requirements, write_wheel
 
 
 def test_the_wheel_has_every_module_and_data_file(tmp_path):
@@ -19,10 +19,11 @@ def test_the_wheel_has_every_module_and_data_file(tmp_path):
     names = set(zipfile.ZipFile(option.removeprefix("--extra_package=")).namelist())
     folders = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"]
     modules = {
-        f"{package.replace('.', '/')}/{path.name}"
+        f"{package.replace('.', '/')}/{path.relative_to(ROOT / folder).as_posix()}"
         for package, folder in folders.items()
-        for path in (ROOT / folder).glob("*.py")
+        for path in (ROOT / folder).rglob("*.py")
     }
+    assert "cropfeed/pipelines/build/write.py" in modules
     assert modules | {"cropfeed/py.typed", "cropfeed/runners/deploy/Dockerfile"} <= names
     assert not any("__pycache__" in name for name in names)
 
@@ -38,6 +39,20 @@ print(shipping.__file__, shipping.write_wheel(pathlib.Path("second"), []).name)
     result = run_python("-c", program, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
     assert result.stdout == f"{tmp_path}/site/cropfeed/runners/shipping.py {wheel.name}\n", result.stderr
     assert (tmp_path / "second" / wheel.name).read_bytes() == wheel.read_bytes()
+
+
+def test_the_code_s_version_follows_the_source_and_not_the_install(tmp_path):
+    zipfile.ZipFile(write_wheel(tmp_path, [])).extractall(tmp_path / "site")
+
+    def version_on_a_worker():
+        program = "from cropfeed.runners.shipping import code_version; print(code_version())"
+        result = run_python("-c", program, cwd=tmp_path / "site", check=True)
+        return result.stdout.strip()
+
+    assert version_on_a_worker() == code_version()
+    with open(tmp_path / "site/cropfeed/transforms/codecs/png.py", "a") as module:
+        module.write("# A change.\n")
+    assert version_on_a_worker() != code_version()
 
 
 @pytest.mark.parametrize(
