@@ -11,14 +11,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from dataflow_stand_in import without_progress
 from flink_processes import running_flink, stand_in_jar, wait_for
 from making import published_bytes, run_cropfeed, write_images
 
 import cropfeed
-from cropfeed.errors import BadExamples
-from cropfeed.pipelines.side_files import Mailbox
 from cropfeed.runners.flink_jar import download_jar
-from cropfeed.storage.schemes import storage_at
 
 SMALL, LARGE = (20, 24), (40, 48)
 PHOTOS = {"{}.png": LARGE}
@@ -73,7 +71,8 @@ SLOW = {"min_size": 1500, "shard_size": 0.001}
 
 
 def examples_done(out):
-    return Mailbox(storage_at(out)).amount_done()
+    """Each finished shard leaves a side file, whose name ends with its number of examples."""
+    return sum(int(path.name.rpartition("-")[2]) for path in out.glob(".cropfeed/side/*.done.*"))
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -89,7 +88,7 @@ def test_a_recipe_gives_the_bytes_of_a_local_build(flink, jar, tmp_path, recipe)
 
 def test_the_command_is_quiet_takes_every_slot_and_leaves_no_jar(flink, jar, photos, x2, tmp_path):
     result = run_cropfeed("build", "sr", photos, tmp_path, "--scale=2", "--", *beam_args(flink, jar, pool=False))
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, without_progress(result.stderr)) == (0, "")
     assert published_bytes(tmp_path) == published_bytes(x2)
     assert {task["taskmanager-id"] for task in flink.last_tasks()} == {"first", "second"}
     assert flink.rest.ask("jars")["files"] == []
@@ -105,7 +104,7 @@ def failures_here_and_there(kind, source, out, arguments):
 def test_bad_examples_are_reported_as_locally(flink, jar, tmp_path):
     source = write_source(tmp_path / "in", PHOTOS)
     (source / "3.png").write_bytes((source / "3.png").read_bytes()[:-200])
-    here, there = failures_here_and_there(BadExamples, source, tmp_path / "out", beam_args(flink, jar))
+    here, there = failures_here_and_there(cropfeed.BadExamples, source, tmp_path / "out", beam_args(flink, jar))
     assert "3.png" in there and there == here
     assert not published_bytes(tmp_path / "out")
 
