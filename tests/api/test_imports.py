@@ -1,40 +1,37 @@
 """Who may import whom, and what a process must not have to load."""
 
-import ast
-
 import pytest
 from making import ROOT, run_python
+from source_tree import FOLDERS, imported_by
 
-EVERYONE = {"errors", "checks", "__version__"}
+EVERYONE = {"checks", "errors", "messages", "options", "results", "__version__"}
 MAY_IMPORT = {
     "transforms": set(),
-    "records": {"transforms"},
-    "pipelines": {"transforms", "records", "runners", "apache_beam"},
-    "runners": {"apache_beam"},
-    "loader": {"transforms", "records", "tensorflow"},
-    "cli": {"transforms", "records", "pipelines", "runners", "loader"},
+    "storage": {"transforms"},
+    "records": {"storage", "transforms"},
+    "runners": {"storage", "apache_beam"},
+    "pipelines": {"storage", "transforms", "records", "runners", "apache_beam"},
+    "loader": {"storage", "transforms", "records", "tensorflow"},
+    "cli": {"storage", "transforms", "records", "runners", "pipelines", "loader"},
 }
+EXCEPTIONS = {("pipelines/stats/job.py", "tensorflow")}
 
 
-def imported_by(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{path} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-@pytest.mark.parametrize("folder", MAY_IMPORT)
+@pytest.mark.parametrize("folder", sorted(set(FOLDERS.values()) - {"api"}))
 def test_layers(folder):
     for path in (ROOT / folder).rglob("*.py"):
         for name in imported_by(path):
             top, *rest = name.split(".")
-            assert top not in {*MAY_IMPORT, "api"}, f"{path} imports {name} by its bare folder name"
+            assert top not in FOLDERS.values(), f"{path} imports {name} by its bare folder name"
             if top in ("apache_beam", "tensorflow") or (top == "cropfeed" and rest):
                 part = rest[0] if top == "cropfeed" else top
-                is_stats = (path.name, part) == ("stats_job.py", "tensorflow")
-                assert is_stats or part in {folder, *EVERYONE, *MAY_IMPORT[folder]}, f"{path} imports {name}"
+                is_exception = (path.relative_to(ROOT).as_posix(), part) in EXCEPTIONS
+                assert is_exception or part in {folder, *EVERYONE, *MAY_IMPORT[folder]}, f"{path} imports {name}"
+
+
+def test_the_modules_that_everyone_may_import_depend_on_no_layer():
+    names = [name for module in EVERYONE - {"__version__"} for name in imported_by(ROOT / "api" / f"{module}.py")]
+    assert {name.split(".")[1] for name in names if name.startswith("cropfeed.")} <= EVERYONE
 
 
 @pytest.mark.parametrize(
@@ -42,21 +39,29 @@ def test_layers(folder):
     [
         ("import cropfeed.cli.main", ["apache_beam", "tensorflow", "numpy"]),
         ("cropfeed.open(sys.argv[1]).batches(crop=8, batch_size=2)[0]", ["apache_beam", "tensorflow"]),
-        ("cropfeed.build('sr', sys.argv[2], sys.argv[3], scale=2)", ["tensorflow"]),
     ],
 )
-def test_heavy_libraries_stay_out(x2, photos, tmp_path, program, unwanted):
+def test_heavy_libraries_stay_out(x2, program, unwanted):
     check = f"import sys, cropfeed\n{program}\nprint([name for name in {unwanted} if name in sys.modules])"
-    result = run_python("-c", check, x2, photos, tmp_path)
+    result = run_python("-c", check, x2)
     assert result.stdout == "[]\n", result.stderr
 
 
-def test_the_build_command_opens_no_socket(photos, tmp_path):
+def test_a_local_build_makes_no_connection_and_needs_no_tensorflow(photos, tmp_path):
+    # Beam's import binds one socket, to learn whether this machine has IPv6.
     program = """
-import sys
-sys.addaudithook(lambda event, _: event.startswith("socket.") and print(event, file=sys.stderr))
+import atexit, sys
+
+def report(event, arguments):
+    is_probe = event == "socket.__new__" or (event == "socket.bind" and arguments[1] == ("::1", 0))
+    if event.startswith("socket.") and not is_probe:
+        print("Unwanted:", event, arguments)
+
+sys.addaudithook(report)
+atexit.register(lambda: "tensorflow" in sys.modules and print("Unwanted: TensorFlow"))
 from cropfeed.cli.main import main
 main()
 """
     result = run_python("-c", program, "build", "sr", photos, tmp_path, "--scale=2")
-    assert (result.returncode, result.stderr) == (0, "")
+    assert result.returncode == 0, result.stderr
+    assert "Built 7 examples" in result.stdout and "Unwanted" not in result.stdout
