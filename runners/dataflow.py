@@ -175,8 +175,7 @@ class _DataflowJob:
             page, token = self._client.list_messages(
                 self._result.job_id(), page_token=token, minimum_importance="JOB_MESSAGE_ERROR"
             )
-            # Beam's older client keeps the names of the REST API.
-            yield from (one.message_text if hasattr(one, "message_text") else one.messageText for one in page)
+            yield from (one.message_text for one in page)
             if not token:
                 return
 
