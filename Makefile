@@ -38,7 +38,9 @@ test: install
 
 # The newest Python that cropfeed supports, with the newest release of each dependency and not those of constraints.txt.
 # uv installs them, because pip searches for minutes and finds no solution.
+# setuptools would install whatever is left in build/lib, even modules that the source no longer has.
 test-newest: $(NEWEST_VENV)/bin/pip
+	rm -rf build/lib
 	$(NEWEST_VENV)/bin/pip install --quiet uv
 	$(NEWEST_VENV)/bin/uv pip install --quiet --python $(NEWEST_VENV) --upgrade --reinstall-package cropfeed '.[dev]'
 	$(NEWEST_VENV)/bin/pytest --numprocesses 2
