@@ -5,7 +5,6 @@ FFmpeg is made for playback: it takes a cut-off file for a short one, and steps 
 
 import errno
 import importlib
-import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
@@ -125,9 +124,6 @@ class _QuietFile(FileBytesIO):
             with suppress(Exception):
                 return super().read(size)
         return b""
-
-    def tell(self) -> int:
-        return self.seek(0, io.SEEK_CUR)
 
 
 def check_whole(file: BinaryIO) -> None:
