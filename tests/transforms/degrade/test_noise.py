@@ -6,7 +6,7 @@ from making import save
 from scipy import stats
 
 import cropfeed
-from cropfeed.transforms.degrade.noise_kernel import add_gaussian, apply_poisson
+from cropfeed.transforms.degrade.noise import add_gaussian, apply_poisson
 
 SEEDS = np.random.default_rng(0).integers(0, 2**63, 64)
 
