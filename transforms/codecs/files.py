@@ -78,7 +78,7 @@ def encode_png(image: Image) -> bytes:
     """
     import imagecodecs
 
-    return bytes(imagecodecs.png_encode(np.ascontiguousarray(_without_lone_channel(image))))
+    return bytes(imagecodecs.png_encode(np.ascontiguousarray(image)))
 
 
 def _as_pixels(image: ArrayLike, value_range: tuple[float, float]) -> Image:
@@ -104,19 +104,16 @@ def _encode(image: Image, suffix: str) -> bytes:
     if suffix == "png":
         return encode_png(image)
     file = io.BytesIO()
+    pixels = image[..., 0] if image.shape[2] == 1 else image
     if suffix == "npy":
         np.save(file, image)
     elif suffix in _PILLOW_OPTIONS:
         import PIL.Image
 
-        PIL.Image.fromarray(_without_lone_channel(image)).save(file, **_PILLOW_OPTIONS[suffix])
+        PIL.Image.fromarray(pixels).save(file, **_PILLOW_OPTIONS[suffix])
     else:
         import tifffile
 
         photometric = "rgb" if image.shape[2] == 3 else "minisblack"
-        tifffile.imwrite(file, _without_lone_channel(image), photometric=photometric, compression="zlib", metadata=None)
+        tifffile.imwrite(file, pixels, photometric=photometric, compression="zlib", metadata=None)
     return file.getvalue()
-
-
-def _without_lone_channel(image: Image) -> Image:
-    return image[..., 0] if image.shape[2] == 1 else image

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+import PIL.Image
 
 from cropfeed.errors import BadExample
 from cropfeed.transforms.codecs import colour
@@ -37,8 +38,6 @@ def read_layout(source: FileBytes) -> Layout:
 
 
 def read_samples(data: bytes) -> Image:
-    import PIL.Image
-
     source = FileBytes(data)
     frame = next(_frames(source))
     code_size = source.exactly(frame.pixels_at, 1)[0]

@@ -88,11 +88,7 @@ class FileBytes:
         self.failure: Exception | None = None
         self._file = io.BytesIO(file) if isinstance(file, bytes) else file
         self._block, self._block_start = b"", 0
-        try:
-            self.size = self._file.seek(0, io.SEEK_END)
-        except Exception as error:
-            self.failure = error
-            raise
+        self.size = self._file.seek(0, io.SEEK_END)
 
     def up_to(self, offset: int, count: int) -> bytes:
         """Returns `count` bytes from `offset`, or as many as the file has."""

@@ -122,7 +122,7 @@ def _read_header(source: FileBytes) -> tuple[Layout, int, bool]:
         if marker == _EXIF and not orientation and source.up_to(start, 6) == b"Exif\0\0":
             orientation = exif_orientation(source.exactly(start, length))
         elif marker in _FRAMES:
-            bits, height, width, components = struct.unpack(">BHHB", source.exactly(start, 6))
+            bits, height, width, components = source.unpack(">BHHB", start)
             progressive = marker == _PROGRESSIVE
             if length != 6 + 3 * components:
                 raise damaged("its frame header has the wrong length")

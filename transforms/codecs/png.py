@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import imagecodecs
 import numpy as np
-from numpy.typing import NDArray
 
 from cropfeed.transforms.codecs import colour
 from cropfeed.transforms.codecs.header import (
@@ -132,7 +131,7 @@ def _find_orientation(source: FileBytes) -> int:
     """Looks for EXIF on both sides of the pixels: ImageMagick puts it behind them."""
     position, may_skip = _SIGNATURE_SIZE, True
     while True:
-        length, kind = struct.unpack(">I4s", source.exactly(position, 8))
+        length, kind = source.unpack(">I4s", position)
         if kind == b"IEND":
             return 1
         if kind == b"eXIf":
@@ -170,6 +169,7 @@ def _read_chunks(data: bytes) -> dict[bytes, bytes]:
 def _decompress(png: _PngHeader, compressed: bytes) -> Image:
     from cropfeed.transforms.codecs.png_kernel import headroom, unfilter  # Numba, which reading a header does not need
 
+    channels = _CHANNELS[png.colour_type]
     passes = []
     for top, left, down, across in _ADAM7 if png.interlaced else _ONE_PASS:
         height, width = len(range(top, png.height, down)), len(range(left, png.width, across))
@@ -194,17 +194,13 @@ def _decompress(png: _PngHeader, compressed: bytes) -> Image:
         if not unfilter(buffer, start, height, row_size, png.row_size(1)):
             raise damaged("a row has an unknown filter")
         start += height * (row_size + 1)
-        return _unpack(buffer[row_size : (height + 1) * row_size].reshape(height, row_size), png, width)
+        rows = buffer[row_size : (height + 1) * row_size].reshape(height, row_size)
+        values = rows.view(">u2") if png.bits == 16 else colour.unpack_bits(rows, png.bits, width * channels)
+        return values.reshape(height, width, channels)
 
     if not png.interlaced:
         return next_pass(png.height, png.width)
-    samples = np.empty((png.height, png.width, _CHANNELS[png.colour_type]), np.uint16 if png.bits == 16 else np.uint8)
+    samples = np.empty((png.height, png.width, channels), np.uint16 if png.bits == 16 else np.uint8)
     for place, height, width in passes:
         samples[place] = next_pass(height, width)
     return samples
-
-
-def _unpack(rows: NDArray[np.uint8], png: _PngHeader, width: int) -> Image:
-    channels = _CHANNELS[png.colour_type]
-    samples = rows.view(">u2") if png.bits == 16 else colour.unpack_bits(rows, png.bits, width * channels)
-    return samples.reshape(len(rows), width, channels)

@@ -25,7 +25,7 @@ def read_layout(source: FileBytes) -> Layout:
         return Layout((sides >> 14 & _FOURTEEN_BITS) + 1, (sides & _FOURTEEN_BITS) + 1, 1)
     if kind == b"VP8X":
         width, height = (int.from_bytes(side, "little") + 1 for side in source.unpack("4x3s3s", start))
-        return Layout(height, width, 1, _find_orientation(source))
+        return Layout(height, width, 1, exif_orientation(_read_chunk(source, b"EXIF")))
     raise damaged("its header names no kind of WebP")
 
 
@@ -40,17 +40,15 @@ def count_frames(data: bytes) -> int:
 
 
 def read_profile(data: bytes) -> Profile | None:
-    for kind, start, length in _chunks(FileBytes(data)):
-        if kind == b"ICCP":
-            return embedded_profile(data[start : start + length], 3)
-    return None
+    return embedded_profile(_read_chunk(FileBytes(data), b"ICCP"), 3)
 
 
-def _find_orientation(source: FileBytes) -> int:
+def _read_chunk(source: FileBytes, wanted: bytes) -> bytes:
+    """Returns the contents of the first chunk of this kind, or no bytes if there is none."""
     for kind, start, length in _chunks(source):
-        if kind == b"EXIF":
-            return exif_orientation(source.up_to(start, length))
-    return 1
+        if kind == wanted:
+            return source.up_to(start, length)
+    return b""
 
 
 def _chunks(source: FileBytes) -> Iterator[tuple[bytes, int, int]]:
