@@ -77,7 +77,7 @@ def _resize_height(image: Image, height: int) -> Image:
 
 
 def _transpose(image: Image) -> Image:
-    # NumPy moves a pixel that is one item several times faster than its channels one by one.
+    # NumPy moves a pixel several times faster as one item than as separate channels.
     pixels = np.ascontiguousarray(image).view(f"V{image.shape[2] * image.itemsize}")
     return pixels.swapaxes(0, 1).copy().view(image.dtype)
 
@@ -115,8 +115,8 @@ def _shrink_filter(scale: int, dtype: np.dtype[Any]) -> tuple[NDArray[Any], NDAr
     """Returns the weights that all new pixels share, their rounding, and the position of the very first tap."""
     positions, weights = _taps(scale, 1)
     precision = np.float32 if dtype == np.uint8 and scale <= _LARGEST_FLOAT32_SCALE else np.float64
-    # True sums are multiples of 1 / (16 * scale**4). A quarter of that lifts a tie that came out a hair too low,
-    # and nothing else, so the result is that of exact arithmetic.
+    # True sums are multiples of 1 / (16 * scale**4). Adding a quarter of that corrects a tie that came out slightly
+    # too low and changes nothing else, so the result is that of exact arithmetic.
     rounding = _rounding(dtype, precision, lift=1 / (64 * scale**4))
     return weights[0].astype(precision), rounding, int(positions[0, 0])
 
@@ -129,7 +129,7 @@ def _rounding(dtype: np.dtype[Any], precision: type, lift: float = 0) -> NDArray
 
 
 def _flat_view(image: Image) -> tuple[NDArray[Any], int]:
-    """Returns the memory under `image` as one run of values, and the step from row to row.
+    """Returns the memory of `image` as a flat array, and the number of values from one row to the next.
 
     Whole and chopped, writable and read-only images then share one compiled kernel, whose loops vectorise.
     """

@@ -13,7 +13,7 @@ from cropfeed.transforms.compare.flatness import is_blank, rows_between_bars
 from cropfeed.transforms.compare.thumbnails import edges
 from cropfeed.transforms.image import Image
 
-# How many input pixels the quick check reads, and how many the thorough check of a doubtful pair does.
+# The quick check reads this many input pixels, and the thorough check of a doubtful pair reads more.
 _QUICK_PIXELS = 7_000
 _THOROUGH_PIXELS = 200_000
 
@@ -47,9 +47,9 @@ BLANK_TARGET = Problem("blank", "The target is blank.")
 
 class Outcome(IntEnum):
     UNKNOWN = 0
-    """There is too little to see."""
+    """The images have too little detail to compare."""
     MATCHED = 1
-    """One scene, with no shift that is surely beyond the tolerance."""
+    """The images show one scene, and no shift is surely beyond the tolerance."""
     SHIFTED = 2
     TURNED = 3
     DIFFERENT = 4
@@ -128,7 +128,7 @@ def _comparison(outcome: Outcome, shift: NDArray[np.float64]) -> Comparison:
 
 
 def _inside_bars(input: Image, target: Image, scale: int) -> tuple[Image, Image]:
-    """The edge of a letterbox or of padding would match in place, whatever lies inside it."""
+    """Trims letterbox bars and padding, since their edges would match whatever lies inside them."""
     for _ in ("rows", "columns"):
         start, stop = rows_between_bars(target)
         # Both sides are trimmed equally, so that a flipped input stays the flip of its target.
@@ -142,7 +142,7 @@ def _inside_bars(input: Image, target: Image, scale: int) -> tuple[Image, Image]
 def _compare_thoroughly(input: Image, target: Image, scale: int) -> Comparison:
     scene = match_scenes(input, target)
     is_near = scene is not None and np.abs(scene.shift).max() <= _NEAR + scene.pixel
-    # A picture may hide in the grain of a very dark input, which only its target can reveal.
+    # A very dark input may look like noise alone and still match its target, so blankness is tested afterwards.
     if not (scene and (scene.is_found_in_place or (scene.is_found and is_near))) and is_blank(input):
         return Comparison(Outcome.BLANK_INPUT)
     if scene is None or scene.is_featureless:
@@ -171,12 +171,12 @@ def _is_credible(tiles: TileMatch, scene: SceneMatch) -> bool:
 
 
 def _is_overruled(tiles: TileMatch, scene: SceneMatch) -> bool:
-    """Tiles may lock on to one end of a long smear, where thumbnails see that its middle is in place."""
+    """Tiles may match one end of a long motion blur, while the thumbnails show that its middle is aligned."""
     return scene.is_found and math.dist(tiles.shift, scene.shift) > max(0.3 * scene.pixel, 2 * math.hypot(*scene.shift))
 
 
 def _refine_shift(input: Image, target: Image, scale: int, shift: NDArray[np.float64]) -> TileMatch | None:
-    """Cuts the tiles anew at the measured shift, since a measurement is exact only near its guess."""
+    """Measures again at the measured shift, since a measurement is exact only near its guess."""
     for _ in range(3):
         guess = np.rint(shift).astype(np.int64)
         found = measure_shift(input, target, scale, guess, _THOROUGH_PIXELS)
@@ -191,6 +191,6 @@ def _is_surely_small(found: TileMatch) -> bool:
 
 
 def _is_surely_large(found: TileMatch) -> bool:
-    """Goes by direction, so that stripes can show a shift across them though none along them."""
+    """Uses the error in the direction of the shift, since stripes show a shift across them but not along them."""
     shift, covariance = found.shift, found.covariance + 1e-4 * np.eye(2)
     return math.hypot(*shift) > TOLERANCE and bool(shift @ np.linalg.solve(covariance, shift) > _SURE_SHIFT**2)

@@ -1,4 +1,4 @@
-"""Runs a function that frees the GIL on several cores."""
+"""Uses several cores for a function that releases the GIL."""
 
 import os
 from collections import deque
@@ -14,7 +14,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _BYTES_PER_TASK = 4_000_000
-"""Small images go several to a task, since handing one to a thread costs as much as decoding it."""
+"""A task holds several small images, since handing one to a thread costs as much as decoding it."""
 _BYTES_IN_FLIGHT = 2_000_000_000
 _THREADS_PER_CORE_WHILE_WAITING = 8
 
@@ -35,7 +35,7 @@ def check_not_forked(process: int) -> None:
 def map_in_order(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int | None = None
 ) -> Iterator[Result]:
-    """Like `map`, with at most `ahead` results made before they are asked for, so that memory stays flat."""
+    """Like `map`, with at most `ahead` results made before they are asked for, so that memory is bounded."""
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(threads, "cropfeed")
     # The generator may be closed while the interpreter is ending, when `os` is already gone.
@@ -50,7 +50,7 @@ def map_in_order(
             yield pending.popleft().result()
             check_not_forked(process)
     finally:
-        # In a forked child the futures' locks may be held for good.
+        # In a forked child the futures' locks may never be released.
         if current_process() == process:
             # Not `cancel_futures`, which fails if this runs while the interpreter is ending.
             for future in pending:
@@ -74,7 +74,7 @@ class Threads:
 
     @classmethod
     def for_images(cls, images: int, largest_bytes: int, cores: int | None, waits: bool) -> "Threads":
-        """Uses every core if `cores` is None. Threads that wait for a network are more than the cores."""
+        """Uses every core if `cores` is None. If the threads wait for a network, each core gets several."""
         cores = cores or usable_cores()
         count = cores * (_THREADS_PER_CORE_WHILE_WAITING if waits else 1)
         count = max(1, min(count, _BYTES_IN_FLIGHT // (3 * largest_bytes)))

@@ -52,6 +52,6 @@ def _padded_grey(image: Image) -> NDArray[np.uint8]:
 
 
 def _flow(start: NDArray[np.uint8], end: NDArray[np.uint8]) -> NDArray[np.float32]:
-    # Each call needs a new one, because it keeps buffers, and changes its own settings to suit an image.
+    # Each call needs a new object, because it keeps buffers, and changes its own settings to suit an image.
     finder = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
     return finder.calc(start, end, None)  # type: ignore[call-overload]

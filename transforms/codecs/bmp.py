@@ -54,7 +54,7 @@ def read_samples(data: bytes) -> Image:
 
 
 def require_known_bands(data: bytes) -> None:
-    """The fourth byte of a plain 32-bit pixel should be padding, but some writers keep a band in it."""
+    """Refuses a plain 32-bit file that keeps a band in the fourth byte of each pixel, which should be padding."""
     bmp = _read_header(FileBytes(data))
     if (bmp.bits, bmp.compression) == (32, _PLAIN):
         fourth = np.frombuffer(data, np.uint8, 4 * bmp.width * abs(bmp.height), bmp.pixels_at)[3::4]

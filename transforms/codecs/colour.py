@@ -13,7 +13,7 @@ from cropfeed.transforms.image import Image
 
 _STRIP_PIXELS = 1 << 18
 
-# Floats may stray from their range by this share of it, half a step of 8 bits, as arithmetic makes them do.
+# Rounding errors may put floats outside their range by this share of it, which is half a step of 8 bits.
 _FLOAT_SLACK = 0.5 / 255
 
 

@@ -55,7 +55,7 @@ _PLACEHOLDERS = {
     rb"(?i)\s*<(!doctype html|html)": "is a web page, not an image; download it again",
 }
 
-# For each EXIF orientation: the step through the stored rows and columns, after any transposition.
+# Each EXIF orientation has these steps through the stored rows and columns, after any transposition.
 _STEPS = {1: (1, 1), 2: (1, -1), 3: (-1, -1), 4: (-1, 1), 5: (1, 1), 6: (1, -1), 7: (-1, -1), 8: (-1, 1)}
 _FIRST_TRANSPOSED = 5
 
@@ -134,7 +134,7 @@ def probe(file: BinaryIO) -> Header:
 def decode(data: bytes, decoding: Decoding = Decoding()) -> Image:
     """Returns a file's pixels: upright, writable and C-contiguous, uint8 or uint16, with 3 channels or 1 if grey.
 
-    The format is known by content. Threads may call this at once, and the heavy work runs without the GIL.
+    The format is recognised by content. Threads may call this at once, and the heavy work runs without the GIL.
 
     Raises:
         BadExample: The bytes are not a complete image in a known format. The message follows the file's name.
@@ -233,7 +233,7 @@ def _read_samples(read: Callable[[], Image], layout: Layout, decoding: Decoding)
 
 
 def _retry_once(read: Callable[[], T], pixels: int = 0) -> T:
-    """Calls `read`, and takes the file to be bad only if that fails twice with memory to spare.
+    """Calls `read`, and reports a bad file only if that fails twice while enough memory is free.
 
     One failure is not enough, because another thread may have freed the memory that the codec lacked.
     """
@@ -269,7 +269,7 @@ def _turn_upright(image: Image, orientation: int) -> Image:
 
 
 def _pack(image: Image, channels: int) -> Image:
-    """Returns plain, writable memory with `channels` channels, without a copy if `image` has that already."""
+    """Returns a writable, C-contiguous array with `channels` channels. It copies `image` only if necessary."""
     if image.shape[2] == channels and image.flags.carray and image.dtype.isnative:
         return image
     packed = np.empty((*image.shape[:2], channels), image.dtype.newbyteorder("="))

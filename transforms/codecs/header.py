@@ -15,7 +15,7 @@ ORIENTATION_TAG = 274
 
 _BLOCK = 1024
 _EXIF_TYPES = {1: "B", 4: "I", 9: "I"}
-# No codec takes more than this for its own state, and for each pixel.
+# No codec needs more memory than this for its own state and for each pixel.
 _CODEC_BYTES, _CODEC_BYTES_PER_PIXEL = 128 << 20, 16
 
 
@@ -52,7 +52,7 @@ def damaged_by(error: Exception) -> BadExample:
 
 @contextmanager
 def as_damage(*kinds: type[Exception]) -> Iterator[None]:
-    """Wraps a call to a library that reports bad bytes with these kinds of error. Any other error passes through."""
+    """Reports these kinds of error, which a library raises for bad bytes, as a damaged file. Others pass through."""
     try:
         yield
     except kinds as error:
@@ -81,7 +81,7 @@ def check_size(height: int, width: int) -> None:
 class FileBytes:
     """Random access to a file. An offset that is out of range reads as the end of the file.
 
-    `failure` keeps what the file itself raised, since parsers swallow errors or disguise them as damage.
+    `failure` keeps any error from reading the file, since parsers ignore such errors or report them as damage.
     """
 
     def __init__(self, file: BinaryIO | bytes) -> None:

@@ -34,13 +34,13 @@ _OTHER_FRAMES = {
     0xF7: "a JPEG-LS file",
 }
 _COLOUR_SPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}
-# A marker that ends a scan or has a segment: not a stuffed byte, a restart or filling.
+# This matches a marker that ends a scan or has a segment, but not a stuffed byte, a restart marker or a fill byte.
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
 _SEARCH_BLOCK = 1 << 14
 _SURPLUS_WARNING = re.compile(r"(\d+) extraneous bytes before marker 0x(\w\w)")
 _MOST_PADDINGS = 64
 _ICC = b"ICC_PROFILE\0"
-# In the index of an MPO file. Pictures of the other classes are previews, gain maps or depth maps.
+# These are in the index of an MPO file. Pictures of the other classes are previews, gain maps or depth maps.
 _PICTURE_COUNT_TAG, _PICTURE_LIST_TAG, _MULTI_FRAME_CLASS = 0xB001, 0xB002, 2
 
 
@@ -56,7 +56,7 @@ def read_samples(data: bytes, from_cmyk: Callable[[Image], Image] = colour.from_
     try:
         samples = _decode_strictly(data, components)
     except ValueError:
-        samples = _decode_without_padding(_essentials(source), components)
+        samples = _decode_without_padding(_without_metadata(source), components)
     return from_cmyk(samples) if components == 4 else samples
 
 
@@ -115,7 +115,7 @@ def _next_marker(source: FileBytes, position: int) -> int:
 
 
 def _read_header(source: FileBytes) -> tuple[Layout, int, bool]:
-    """Returns the layout, the number of components, and whether the first scan leaves work for others."""
+    """Returns the layout, the number of components, and whether more scans must follow the first."""
     orientation = height = width = components = 0
     progressive = False
     for marker, start, length in _segments(source):
@@ -156,7 +156,7 @@ def _require_all_scans(source: FileBytes) -> None:
         raise truncated()
 
 
-def _essentials(source: FileBytes) -> bytes:
+def _without_metadata(source: FileBytes) -> bytes:
     """Rewrites a file without its metadata and the junk between its segments, and corrects unused fields."""
     parts, progressive = [b"\xff\xd8"], False
     for marker, start, length in _segments(source):
@@ -177,7 +177,7 @@ def _essentials(source: FileBytes) -> bytes:
 def _decode_without_padding(data: bytes, components: int) -> Image:
     """Decodes a file in which bytes that a scan leaves over are padding: one value, repeated.
 
-    Any other remainder is what a decoder leaves that has lost step with the data.
+    Any other leftover bytes are refused, since a decoder that has lost step with the data leaves the same.
     """
     for _ in range(_MOST_PADDINGS):
         try:

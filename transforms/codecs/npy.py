@@ -78,7 +78,7 @@ def _is_readable(member: zipfile.ZipInfo) -> bool:
 
 @contextmanager
 def _open_array(source: FileBytes) -> Iterator[tuple[_ArrayHeader, IO[bytes]]]:
-    """Returns the checked header of the file's image, and the file, positioned at the first value."""
+    """Yields the checked header of the file's image, and the file, positioned at the first value."""
     whole: Any = FileBytesIO(source)
     if source.up_to(0, len(_MAGIC)) == _MAGIC:
         array = _read_header(whole)

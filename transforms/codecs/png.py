@@ -76,7 +76,7 @@ def read_samples(data: bytes) -> Image:
 
 def count_frames(data: bytes) -> int:
     chunks = _chunks_before_pixels(data)
-    # Without a frame control before it, the image that we read is a picture apart from the animation.
+    # If no fcTL chunk comes before it, the image that we read is not one of the frames of the animation.
     return max(1, int.from_bytes(chunks.get(b"acTL", b"")[:4]) + (b"fcTL" not in chunks))
 
 
@@ -128,7 +128,7 @@ def _read_header(data: bytes) -> _PngHeader:
 
 
 def _find_orientation(source: FileBytes) -> int:
-    """Looks for EXIF on both sides of the pixels: ImageMagick puts it behind them."""
+    """Looks for EXIF both before and after the pixels, since ImageMagick puts it after them."""
     position, may_skip = _SIGNATURE_SIZE, True
     while True:
         length, kind = source.unpack(">I4s", position)
@@ -167,7 +167,7 @@ def _read_chunks(data: bytes) -> dict[bytes, bytes]:
 
 
 def _decompress(png: _PngHeader, compressed: bytes) -> Image:
-    from cropfeed.transforms.codecs.png_kernel import headroom, unfilter  # Numba, which reading a header does not need
+    from cropfeed.transforms.codecs.png_kernel import headroom, unfilter  # reading a header must not import Numba
 
     channels = _CHANNELS[png.colour_type]
     passes = []
@@ -178,7 +178,7 @@ def _decompress(png: _PngHeader, compressed: bytes) -> Image:
     size = sum(height * (png.row_size(width) + 1) for _, height, width in passes)
     if size > len(compressed) * _BEST_DEFLATE_RATIO:
         raise damaged("it has too few pixels for its size")
-    # One buffer holds the filtered rows and then the pixels: fresh memory costs as much as unfiltering.
+    # One buffer holds the filtered rows and then the pixels, since allocating another costs as much as unfiltering.
     start = headroom(png.row_size(png.width), png.height)
     buffer = np.empty(start + size + _SURPLUS, np.uint8)
     try:

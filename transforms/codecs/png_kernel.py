@@ -24,7 +24,7 @@ _SUB, _UP, _AVERAGE, _PAETH = 1, 2, 3, 4
 
 def headroom(row_size: int, height: int) -> int:
     """Returns the position in its buffer at which `unfilter` expects the filtered rows."""
-    # A row of zeros to stand above the first, then enough that no band of rows overwrites its own input.
+    # One row of zeros lies above the first row. The rest keeps a band of rows from overwriting its own input.
     return (1 + min(_ROWS, height)) * row_size
 
 
@@ -137,7 +137,7 @@ def _emit_sweep(
     corner_slot = cgutils.alloca_once_value(builder, diagonal(target, row_size, number(-2), top=-1))
     with cgutils.for_range(builder, steps) as loop:
         left, corner = builder.load(left_slot), builder.load(corner_slot)
-        # What a row has just made stands above the next pixel of the row below; the first row looks up in memory.
+        # A row's latest pixel lies above the next pixel of the row below. The first row loads its own from memory.
         over_band = builder.load(word(target, row_size, -1, builder.sub(loop.index, number(1))), align=1)
         incoming = builder.insert_element(_WORDS(ir.Undefined), over_band, _INT32(0))
         moved_down = builder.shuffle_vector(builder.bitcast(left, _WORDS), incoming, _WORDS([_ROWS, *range(_ROWS - 1)]))

@@ -56,7 +56,7 @@ def embedded_profile(icc: bytes, channels: int) -> Profile | None:
 
 
 def exif_profile(exif: bytes) -> Profile | None:
-    """Cameras that are set to Adobe RGB embed no profile, and say so only in EXIF."""
+    """Returns Adobe RGB if the EXIF names it, since cameras that are set to it embed no profile."""
     space = exif_value(exif, _EXIF_DIRECTORY, _COLOUR_SPACE_TAG)
     if space == 0xFFFF:
         is_adobe = exif_value(exif, _EXIF_DIRECTORY, _INTEROPERABILITY_DIRECTORY, _INDEX_TAG, field="3s") == b"R03"

@@ -107,7 +107,7 @@ def read_samples(data: bytes, from_cmyk: Callable[[Image], Image] = colour.from_
         for page in _image_pages(first):
             samples = _page_samples(page, data)
             has_extra = page.samplesperpixel > _COLOUR_CHANNELS[page.photometric]
-            # A band that is full everywhere is padding or opaque alpha, and holds nothing to lose.
+            # A band that has its maximum everywhere is padding or opaque alpha, so dropping it loses nothing.
             if has_extra and page.extrasamples not in _ALPHAS and samples[..., -1].min() < 2**page.bitspersample - 1:
                 raise _unnamed_bands(page)
             planes.append(_interpret(samples, page, from_cmyk))
@@ -319,7 +319,7 @@ def _first_page(source: FileBytes) -> Iterator[Any]:
 
 
 def _refuse_camera_raw(page: Any) -> None:
-    """Most camera raw is a TIFF whose first page is a preview, and would pass for the photograph."""
+    """Most camera raw files are TIFFs whose first page is a preview, which could be mistaken for the photograph."""
     pages = [page, *(page.pages[:8] if page.subifds else ())]
     if _DNG_VERSION_TAG in page.tags or any(each.photometric in _SENSOR_DATA for each in pages):
         raise unreadable("a camera raw file")
@@ -374,7 +374,7 @@ def _require_whole_segments(page: Any, data: bytes) -> None:
 
 
 def _require_whole_jpeg(page: Any, segment: bytes) -> None:
-    """tifffile's JPEG decoder silently pads damaged data, so the strict one reads it first."""
+    """Decodes a strip or tile strictly, since tifffile's own JPEG decoder silently pads damaged data."""
     stream = page.jpegtables[:-2] + segment[2:] if page.jpegtables else segment
     layout = jpeg.read_layout(FileBytes(stream))
     check_size(layout.height, layout.width)

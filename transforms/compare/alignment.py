@@ -47,7 +47,7 @@ _MISFIT_FLOOR = 0.02
 # The share of the coarsest detail's gain from which a frequency counts in full.
 _STRONG_GAIN = 0.7
 
-# A real spectrum holds each value twice, and the taper ties neighbouring frequencies together.
+# A real signal's spectrum holds each value twice, and the taper correlates neighbouring frequencies.
 _REDUNDANCY = 3.0
 
 
@@ -78,7 +78,7 @@ class SceneMatch(NamedTuple):
 
     @property
     def is_turned(self) -> bool:
-        """A symmetric picture also matches as it is, but less well."""
+        """Whether a flip or turn matches best. A nearly symmetric picture also matches without one, but less well."""
         unturned = max(self.correlation, 1.25 * self.correlation_in_place)
         return self.correlation_turned > max(unturned, _SURE_TURNED * self.chance)
 
@@ -92,7 +92,7 @@ class SceneMatch(NamedTuple):
 
     @property
     def is_conclusive(self) -> bool:
-        """Whether there is enough to see for a failure to match to mean anything."""
+        """Whether the pictures have so much detail that a failure to match shows that they differ."""
         return self.structure > _LEAST_STRUCTURE and self.chance < _MOST_CHANCE and not self.is_input_noise
 
 
@@ -108,7 +108,7 @@ def match_scenes(input: Image, target: Image) -> SceneMatch | None:
     further = min(3, min(thumbnails[0].shape) // _SMALLEST_SIDE)
     if further < 2 or fine.correlation > _CLEAR or fine.is_turned:
         return fine
-    # Smaller thumbnails see through more noise and blur.
+    # Smaller thumbnails are less affected by noise and blur.
     coarse = _match_thumbnails(_shrunk(thumbnails[0], further), _shrunk(thumbnails[1], further), pixel * further)
     best = max(coarse.correlation, coarse.correlation_turned)
     is_clearer = (coarse.is_found or coarse.is_turned) and best > 1.25 * fine.correlation
@@ -154,7 +154,7 @@ def _normalised(detail: Plane, faint: float) -> Plane:
 
 
 def _without_lines(detail: Plane) -> Plane:
-    """Lines that run right across, such as a horizon or the edge of a bar, match between any two scenes."""
+    """Removes lines that cross the picture, such as a horizon, since they match between any two scenes."""
     detail = detail - detail.mean(axis=0)
     return np.subtract(detail, detail.mean(axis=1, keepdims=True))
 
@@ -286,7 +286,7 @@ def _match_spectra(inputs: NDArray[np.complex64], targets: NDArray[np.complex64]
     shifted_weights = weights.ravel() * np.exp(1j * (misfit - phase))
     contributions = np.einsum("tf,f->t", products.reshape(count, -1), shifted_weights).real
     support = float(contributions.sum() ** 2 / (contributions**2).sum())
-    # What JPEG or rounding does to one edge is no random error, and only many tiles average it out.
+    # The error that JPEG or rounding causes at one edge is systematic, and averages out only over many tiles.
     return TileMatch(shift, covariance * (1 + 3 / max(support, 1)), float(significance), support)
 
 
@@ -298,7 +298,7 @@ def _weigh(
     smoothed = _smooth(np.dstack((cross.real, cross.imag, *powers)))
     real, imaginary, input_power, target_power = smoothed.transpose(2, 0, 1)
     shared, whole = real**2 + imaginary**2, input_power * target_power + 1e-12
-    # Well above what chance gives, or the many frequencies that hold only noise would pull the peak about.
+    # This is well above what chance gives. Otherwise the many frequencies that hold only noise would move the peak.
     by_chance = 3 * _REDUNDANCY / (len(inputs) * _NEIGHBOURS**2)
     signal = np.sqrt(np.maximum(shared - by_chance * whole, 0))
     weights = signal / (whole * (1 + _MISFIT_FLOOR) - shared)

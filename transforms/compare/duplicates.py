@@ -21,13 +21,13 @@ FINGERPRINT = np.dtype([("pattern", np.int8, PATTERN_LENGTH), ("brightness", np.
 
 _LEAST_CORRELATION = 0.8
 _BRIGHTNESS_TOLERANCE = 0.15
-"""As a share of the contrast, beyond one level for rounding."""
+"""This is a share of the contrast. One more level is allowed for rounding."""
 _CONTRAST_TOLERANCE = 0.1
 _LEAST_CONTRAST = 0.25
 
 _CLOSE_SIDE = 512
-# In levels of 255: how far resizing and JPEG move the luma anywhere after a slight blur, and after a wide blur the luma
-# on average and the chroma anywhere.
+# Resizing and JPEG change a copy by at most this many levels of 255: the luma anywhere after a slight blur, and the
+# mean luma and the chroma anywhere after a wide blur.
 _LOCAL_DIFFERENCE = 36
 _MEAN_DIFFERENCE = 3
 _CHROMA_DIFFERENCE = 12
@@ -158,7 +158,7 @@ def find_groups(prints: np.ndarray, part: int = 0, parts: int = 1) -> np.ndarray
 def _links(prints: np.ndarray, groups: np.ndarray, members: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """Finds similar pairs. Each round compares a bucket's first member with the rest, and removes it and its matches.
 
-    So any number of copies take one round. Buckets are halved as rounds go by, so a crowd of unlike ones takes few.
+    Any number of copies thus take one round. Later rounds halve the buckets, so many different pictures take few.
     """
     members = members[np.argsort(codes[members], kind="stable")]
     links = [np.empty((2, 0), np.int64)]
@@ -176,7 +176,7 @@ def _links(prints: np.ndarray, groups: np.ndarray, members: np.ndarray, codes: n
 
 
 def join_groups(groups: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """`groups` has the lowest position in each item's group. Gives the same, once `first` is linked to `second`.
+    """Links the items `first` to the items `second`. A group is named by the lowest position among its items.
 
     >>> join_groups(np.arange(5), np.array([4, 3]), np.array([3, 1])).tolist()
     [0, 1, 2, 1, 1]

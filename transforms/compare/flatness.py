@@ -7,13 +7,13 @@ from cropfeed.transforms.image import Image
 _FEWEST_PIXELS = 16
 _BLOCK = 4
 
-# These are in levels of 255: the widest range that grain alone may span, and one too narrow to see if it is bright.
+# In levels of 255, noise alone may span the first range, and the second is too narrow to see in a bright image.
 _GRAIN_RANGE = 12
 _INVISIBLE_RANGE = 3
 
 _OUTLIER_SHARE = 0.001
 
-# A mask has at most this many values, but for the share of its pixels that lie on soft edges.
+# A mask has at most this many values, apart from this share of its pixels, which may lie on soft edges.
 _MASK_VALUES = 4
 _MASK_EDGE_SHARE = 0.03
 
@@ -73,7 +73,7 @@ def _is_flat(plane: Image) -> bool:
     values = np.sort(plane, axis=None)
     outliers = int(len(values) * _OUTLIER_SHARE)
     low, high = values[outliers], values[-1 - outliers]
-    # Relative to the brightness, since a few levels are a whole picture in the dark.
+    # The limit is relative to the brightness, since a dark picture may span only a few levels.
     if high - low <= min(_INVISIBLE_RANGE, low / 10):
         return True
     rows, columns = (side // _BLOCK for side in plane.shape)

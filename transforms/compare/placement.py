@@ -15,10 +15,10 @@ from cropfeed.transforms.pair_checks import TOLERANCE, Comparison, Outcome, comp
 Corner = tuple[int, int]
 """The row and column of the target at which the input's view begins."""
 
-# In input pixels: a smaller part of a picture gives no reliable shift.
+# A part of a picture with a side of fewer input pixels gives no reliable shift.
 _SMALLEST_END = 48
 
-# In target pixels: how far a measured shift may be from one that would explain it.
+# A measured shift may differ from the expected one by this many target pixels.
 _SLACK = 0.3
 
 
@@ -36,7 +36,7 @@ class Placement:
 
     @property
     def centres(self) -> list[Corner]:
-        """There are several where a side has an odd number of spare pixels, since programs round either way."""
+        """The corners of a centred crop. An odd number of spare pixels gives two, since programs round either way."""
         rows, columns = (sorted({pixels // 2, -(-pixels // 2)}) for pixels in self.spare)
         return list(product(rows, columns))
 
@@ -48,7 +48,7 @@ class Placement:
         return self._compare(corner).is_in_place and not self._is_stretched
 
     def is_likely(self, corner: Corner) -> bool:
-        """As `is_confirmed`, but a shift within the error of a noisy measurement is allowed."""
+        """Like `is_confirmed`, but it allows a shift within the error of a noisy measurement."""
         found = self._compare(corner)
         return found.outcome == Outcome.MATCHED and not math.isnan(found.shift[0]) and not self._is_stretched
 

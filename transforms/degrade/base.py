@@ -32,13 +32,14 @@ class Degradation(ABC):
     """A step of `degrade=`, which is applied to each image with `probability`.
 
     A subclass is a frozen dataclass that defines `apply`, and `draw` if it has random parameters. One that reads
-    neighbouring pixels also defines `margin`, and one that resizes `size_after`. Threads call these at once.
+    neighbouring pixels also defines `margin`, and one that resizes defines `size_after`. Several threads
+    may call these methods at once.
     """
 
     probability: float = field(default=1.0, kw_only=True)
 
     is_pointwise: ClassVar[bool] = False
-    """True if the step keeps the size and needs no margin. Only then may `apply` get several images at once."""
+    """This is true if the step keeps the size and needs no margin. Only then may `apply` get several images at once."""
 
     def __post_init__(self) -> None:
         self.check_number("probability", 0, 1, ranges=False)

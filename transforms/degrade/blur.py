@@ -110,7 +110,7 @@ class Blur(Degradation):
             return self._own_kernel
         y, x = _grid(int(parameters["radius"][number]))
         if self.kind == "sinc":
-            # 2 J1(z) / z, by the integral of cos(z cos t) sin²t, on which equal steps converge very fast.
+            # This is 2 J1(z) / z, as the integral of cos(z cos t) sin²t, for which the midpoint rule converges fast.
             distances, places = _distances(len(y))
             turns = (np.arange(steps := 8 + 3 * len(y) // 2) + 0.5) * math.pi / (2 * steps)
             phases = np.outer(distances * parameters["cutoff"][number], np.cos(turns))
@@ -123,7 +123,7 @@ class Blur(Degradation):
             raised = squared if self.kind == "gaussian" else squared ** float(parameters["beta"][number])
             weights = 1 / (1 + raised) if self.kind == "plateau" else np.exp(-raised / 2)
         weights /= weights.sum()
-        # Weights that float32 could not add to a sum only take time.
+        # Weights that are too small to change a float32 sum are dropped, to save time.
         return np.where(np.abs(weights) < 1e-8, 0, weights).astype(np.float32)
 
 

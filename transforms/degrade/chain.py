@@ -1,7 +1,7 @@
 """A list of degradation steps, whose parameters are drawn together and which are applied in turn.
 
-Steps that read neighbours work on the crop with a margin, just wide enough for what was drawn. Resizing maps the whole
-of that canvas onto the whole of the next, so centres stay aligned whatever the rounding of sizes.
+Steps that read neighbours work on the crop with a margin, just wide enough for the drawn parameters. Resizing maps
+the whole of that area onto the whole result, so centres stay aligned whatever the rounding of sizes.
 """
 
 from collections import Counter
@@ -118,7 +118,7 @@ class Chain:
             )
 
     def apply_to_many(self, images: np.ndarray, draws: Draws, windows: slice) -> np.ndarray:
-        """Applies a pointwise chain to the frames of some windows, which lie end to end and are overwritten."""
+        """Applies a pointwise chain to the frames of some windows, which are stacked in `images` and overwritten."""
         frames = draws.seeds.shape[2]
         for number, step in enumerate(self._steps):
             applied = draws.applied[number, windows].repeat(frames)

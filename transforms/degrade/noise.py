@@ -136,9 +136,9 @@ def _minus_two_log(x: Any) -> Any:
 
 @_kernel(forceinline=True)
 def _normal_pair(seed: Any, position: Any, sigma: Any) -> tuple[Any, Any, Any]:
-    """Box and Muller's transform: a radius, and a point on the unit circle. The tails reach 6.7 deviations."""
+    """Returns a radius and a point on the unit circle, by the Box-Muller transform. Tails reach 6.7 deviations."""
     radius = sigma * np.sqrt(_minus_two_log(_fma(_F(_bits(seed, position)), 2**-32, 2**-33)))
-    # Half the angle lies within a quarter turn of zero, where short series do.
+    # Half the angle lies within a quarter turn of zero, where short series are accurate enough.
     half = _F(np.int32(_bits(seed, position, 0x9E3779B9))) * _F(math.pi * 2**-32)
     z = half * half
     twice_sine = half * _fma(_fma(_fma(_fma(5.39e-6, z, -2 / 5040), z, 2 / 120), z, -2 / 6), z, 2)
@@ -198,7 +198,7 @@ def _likely_counts(mean: float) -> tuple[int, int]:
 
 @_kernel()
 def _fill_alias_table(mean: float, table: np.ndarray, shares: np.ndarray, reciprocals: np.ndarray) -> None:
-    """Walker's table. An entry holds a threshold in its high 32 bits, then the count below it and the count above."""
+    """Fills Walker's alias table. An entry has a threshold in its high 32 bits, then the counts below and above it."""
     width, first = len(table), _likely_counts(mean)[0]
     term, total = 1.0, 0.0
     for slot in range(width):
@@ -229,7 +229,7 @@ def _fill_alias_table(mean: float, table: np.ndarray, shares: np.ndarray, recipr
 
 @_kernel()
 def _draw_whole_levels(values: np.ndarray, tables: np.ndarray, seed: Any, start: int, counts: np.ndarray) -> None:
-    """Draws the counts for each value's whole level, and leaves in `values` what is beyond it."""
+    """Draws the count for the integer part of each value, and leaves the remainder in `values`."""
     size, width, entries = _index(len(values)), _W(tables.shape[1]), tables.reshape(-1)
     slots, chances = np.empty(size, _W), np.empty(size, _W)
     for i in range(size):
@@ -249,8 +249,8 @@ def _draw_whole_levels(values: np.ndarray, tables: np.ndarray, seed: Any, start:
 def apply_poisson(images: np.ndarray, peaks: np.ndarray, seeds: np.ndarray) -> None:
     """Replaces each value x of each row, on 0..255, by poisson(peak * x / 255) * 255 / peak. A peak of 0 skips a row.
 
-    Whole levels have only 256 means, which get a table each. Counts add, so what a value has beyond its level is drawn
-    directly and added: the result is exact for any float.
+    Whole levels have only 256 means, which get a table each. A sum of Poisson counts is a Poisson count, so the count
+    for the remainder of a value is drawn directly and added. The result is exact for any float.
     """
     size = images.shape[1]
     counts = np.empty(_CHUNK, _F)

@@ -21,9 +21,9 @@ UNORDERED_FORMATS = frozenset({"avi", "asf"})
 """Demuxers that can seek, but know only the order of decoding."""
 
 LARGE_FRAME_PIXELS = 8 << 20
-"""A decoder that lacks memory may report damage, so damage is believed only while there is room for such a frame."""
+"""A decoder that lacks memory may report damage, so damage is reported only if a frame of this size fits."""
 
-# Playlists and scripts, which name other files and addresses, are kept out by not being listed.
+# Playlists and scripts, which name other files and addresses, are refused, because they are not listed here.
 _FORMATS = TIMED_FORMATS | UNORDERED_FORMATS | {"mpeg", "ogg", "dv", "h264", "hevc", "m4v", "mpegvideo", "obu"}
 _OPTIONS = {"format_whitelist": ",".join(sorted(_FORMATS)), "protocol_whitelist": "none"}
 
@@ -65,7 +65,7 @@ class Video:
         self._container, self._source = container, source
 
     def packets(self) -> Iterator[Any]:
-        """Returns the stream's packets from where the file stands, in the order of decoding."""
+        """Yields the stream's packets from the current position, in the order of decoding."""
         for packet in self._container.demux(self.stream):
             if self._source.failure:
                 raise self._source.failure
@@ -73,7 +73,7 @@ class Video:
                 yield packet
 
     def seek(self, time: int) -> bool:
-        """Goes to about `time`, and says whether the demuxer could."""
+        """Seeks to about `time`, and returns whether the demuxer succeeded."""
         try:
             self._container.seek(time, stream=self.stream)
         except import_av().FFmpegError as error:
@@ -117,7 +117,7 @@ def _translate_errors(source: FileBytes, make_error: Callable[[str], BadExample]
 
 
 class _QuietFile(FileBytesIO):
-    """Ends where the file fails, since PyAV prints errors that it cannot pass on. `FileBytes` keeps the error."""
+    """Treats a failed read as the end of the file, since PyAV would print the error. `FileBytes` keeps it."""
 
     def read(self, size: int = -1) -> bytes:
         if not self._source.failure:

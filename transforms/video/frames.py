@@ -175,7 +175,7 @@ def _from_first_keyframe(video: Video) -> Iterator[Any]:
 
 
 def _are_trusted(stamps: list[_Timestamp], video: Video) -> bool:
-    """Whether timestamps, given in the order of decoding, tell frames apart and put them in the order of display."""
+    """Whether the timestamps, given in decoding order, tell frames apart and put them in the order of display."""
     times = [stamp.time for stamp in stamps]
     may_reorder = video.stream.codec_context.has_b_frames
     if video.format not in (TIMED_FORMATS if may_reorder else TIMED_FORMATS | UNORDERED_FORMATS):

@@ -88,7 +88,7 @@ class Converter:
         has_alpha = any(component.is_alpha for component in layout.components)
         if layout.has_palette or layout.is_bit_stream or (layout.is_rgb and bits == 8):
             packed = _reformatted(self._repacker, frame, format="rgba" if has_alpha else "rgb24")
-            # A frame that was RGB already comes back itself, and the decoder may still refer to it.
+            # PyAV returns an RGB frame without copying it, and the decoder may still refer to it.
             return lambda: np.array(packed.to_ndarray(), order="C", copy=True if packed is frame else None)
         is_planar = _PLANAR_FORMATS.fullmatch(layout.name)
         planes = _planes(frame if is_planar else _reformatted(self._repacker, frame, format=_planar(frame, has_alpha)))
@@ -113,7 +113,7 @@ class Converter:
         """
         if _steps(frame) == (1, 1):
             return 0, 0
-        # Another width than the frame's, or the frame itself would come back.
+        # The width must differ from the frame's, or PyAV would return the frame itself.
         width = 32 if frame.width == 16 else 16
         thumbnail = _reformatted(self._shrinker, frame, width=width, height=16, format="yuv420p", interpolation="POINT")
         _, across, down = _planes(thumbnail)

@@ -1,7 +1,7 @@
 """Tells whether two consecutive frames show different scenes.
 
 Colours do not decide it, since two scenes may share them and a pan changes every pixel. Two frames show one scene if
-some shift, with a zoom or a turn, lays the detail of one on the detail of the other.
+some shift, with a zoom or a turn, aligns the detail of one with the detail of the other.
 """
 
 from collections.abc import Iterator
@@ -64,14 +64,14 @@ def _without_bars(before: Plane, after: Plane) -> tuple[Plane, Plane]:
     spans = []
     for axis in (1, 0):
         is_picture = highest.max(axis) - lowest.min(axis) > _BAR_RANGE
-        # One line more, which may be part bar and part picture.
+        # One more line is trimmed, since it may be part bar and part picture.
         start, stop = is_picture.argmax() + 1, len(is_picture) - is_picture[::-1].argmax() - 1
         spans.append(slice(start, stop) if stop - start >= len(is_picture) // 4 else slice(None))
     return before[*spans], after[*spans]
 
 
 def _correlations(before: Plane, after: Plane) -> Iterator[float]:
-    """Yields how well the detail matches under ever wider guesses of the motion, so most pairs need only the first."""
+    """Yields how well the detail matches for more and more kinds of motion. Most pairs need only the first."""
     first, second = _detail(before), _detail(after)
     yield float((first * second).sum()) / _energy(first, second)
     yield _best_correlation(first, second)
