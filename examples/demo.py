@@ -28,7 +28,7 @@ def shipped_photographs(folder: Path) -> Path:
 
 def main(out: Path, images: Path | None = None) -> None:
     dataset = out / "x4"
-    command = ["build", "sr", images or shipped_photographs(out / "photos"), dataset, f"--scale={SCALE}", "--overwrite"]
+    command = ("build", "sr", images or shipped_photographs(out / "photos"), dataset, f"--scale={SCALE}", "--overwrite")
     if subprocess.run([sys.executable, "-m", "cropfeed", *command]).returncode:
         sys.exit(1)
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib import format as npy
 
+from cropfeed.transforms.codecs.npy import parse_header
+
 _ROLE_COLUMNS = {"offset": "<u8", "length": "<u8", "height": "<u4", "width": "<u4", "itemsize": "u1"}
 _FRAME_COLUMNS = [("clip", "<u8"), ("frame", "<u8"), ("ends_scene", "u1")]
 _LONGEST_HEADER = 4096
@@ -66,8 +68,7 @@ class Index:
     def parse(cls, data: np.ndarray) -> "Index":
         """Views the bytes of an index without copying them. Raises `ValueError` if they are not one."""
         header = io.BytesIO(data[:_LONGEST_HEADER].tobytes())
-        npy.read_magic(header)
-        (count,), _, dtype = npy.read_array_header_1_0(header)
+        (count,), _, dtype = parse_header(header)
         rows = np.frombuffer(data, dtype, count, header.tell())
         return cls(rows, data[header.tell() + rows.nbytes :])
 

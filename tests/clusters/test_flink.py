@@ -11,7 +11,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from dataflow_stand_in import without_progress
 from flink_processes import running_flink, stand_in_jar, wait_for
 from making import published_bytes, run_cropfeed, write_images
 
@@ -88,7 +87,7 @@ def test_a_recipe_gives_the_bytes_of_a_local_build(flink, jar, tmp_path, recipe)
 
 def test_the_command_is_quiet_takes_every_slot_and_leaves_no_jar(flink, jar, photos, x2, tmp_path):
     result = run_cropfeed("build", "sr", photos, tmp_path, "--scale=2", "--", *beam_args(flink, jar, pool=False))
-    assert (result.returncode, without_progress(result.stderr)) == (0, "")
+    assert (result.returncode, result.stderr) == (0, "")
     assert published_bytes(tmp_path) == published_bytes(x2)
     assert {task["taskmanager-id"] for task in flink.last_tasks()} == {"first", "second"}
     assert flink.rest.ask("jars")["files"] == []

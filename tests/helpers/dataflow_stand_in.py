@@ -1,7 +1,6 @@
 """A stand-in for Dataflow's REST API, on loopback. Run as a program, it is a worker for a staged pipeline."""
 
 import json
-import re
 import sys
 import threading
 import traceback
@@ -10,11 +9,6 @@ from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 from cropfeed.storage.schemes import storage_at
-
-
-def without_progress(stderr):
-    """A build prints a line of progress every ten seconds, so whether there is one depends on the machine's load."""
-    return re.sub(r"(?m)^[\d,]+ of [\d,]+ examples.*\n", "", stderr)
 
 
 def run_pipeline(serialized):

@@ -2,7 +2,6 @@
 
 import os
 import re
-import re
 import subprocess
 import sys
 import zlib
@@ -43,10 +42,14 @@ def run_python(*arguments, timeout=180, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
 
 
+def without_progress(stderr):
+    """A build prints a line of progress every ten seconds, so whether there is one depends on the machine's load."""
+    return re.sub(r"(?m)^[\d,]+ of [\d,]+ examples.*\n", "", stderr)
+
+
 def run_cropfeed(*arguments, **options):
-    """Drops the lines of progress, since their number depends on the machine's speed."""
     result = run_python("-m", "cropfeed", *arguments, **options)
-    result.stderr = re.sub(r"(?m)^[\d,]+ of [\d,]+ examples.*\n", "", result.stderr)
+    result.stderr = without_progress(result.stderr)
     return result
 
 

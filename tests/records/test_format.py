@@ -1,5 +1,9 @@
 """Our bytes against TensorFlow's and NumPy's own readers and writers."""
 
+import gc
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -9,6 +13,7 @@ from making import code_blocks
 
 import cropfeed
 from cropfeed.records import tfrecord
+from cropfeed.records.index import Index, row_type
 
 FEATURES = st.dictionaries(
     st.text("abc/", min_size=1, max_size=200), st.binary(max_size=20_000) | st.lists(st.integers(0, 2**62), min_size=1)
@@ -64,3 +69,23 @@ def test_framing_equals_tensorflow_s(tmp_path, payloads):
         for payload in payloads:
             writer.write(payload)
     assert (tmp_path / "records").read_bytes() == b"".join(b"".join(tfrecord.frame([one])) for one in payloads)
+
+
+def test_threads_may_parse_indexes_while_garbage_is_collected():
+    stored = Index(np.zeros(3, row_type(["input", "target"], True)), np.zeros(0, np.uint8)).serialize()
+
+    def parse(depth):
+        return parse(depth - 1) if depth else len(Index.parse(np.frombuffer(stored, np.uint8)).rows)
+
+    def let_other_threads_run(*_):
+        time.sleep(1e-4)
+
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(let_other_threads_run)
+    gc.set_threshold(50)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(parse, range(20))) == [3] * 20
+    finally:
+        gc.callbacks.remove(let_other_threads_run)
+        gc.set_threshold(*thresholds)

@@ -7,8 +7,8 @@ import subprocess
 import sys
 
 import pytest
-from dataflow_stand_in import Dataflow, without_progress
-from making import ROOT, published_bytes, run_python, write_images
+from dataflow_stand_in import Dataflow
+from making import ROOT, published_bytes, run_python, without_progress, write_images
 from object_stores import serving
 
 import cropfeed

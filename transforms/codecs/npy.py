@@ -21,6 +21,7 @@ _MAGIC = b"\x93NUMPY"
 _LONGEST_HEADER = 1 << 14
 _LARGEST_COMPRESSED_ARRAY = 1 << 30
 _READ_BLOCK = 1 << 22
+_MOST_TRIES = 100
 # zipfile raises NotImplementedError for a version or flag that it does not know.
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeDecodeError)
 _ENCRYPTED = 1
@@ -110,14 +111,22 @@ def _choose_member(archive: zipfile.ZipFile) -> zipfile.ZipInfo:
     return arrays.get("arr_0") or next(iter(arrays.values()))
 
 
+def parse_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Returns an array's shape, whether it is in Fortran order, and its type. Threads may call this at once."""
+    major_version, _ = np.lib.format.read_magic(file)
+    length = int.from_bytes(file.read(2 if major_version == 1 else 4), "little")
+    # NumPy would read any length that the file claims, and warn of the L that Python 2 wrote after a number.
+    header = length.to_bytes(4, "little") + re.sub(rb"(?<=\d)L", b" ", file.read(min(length, _LONGEST_HEADER)))
+    # Python 3.11's parser raises SystemError if another thread parses too during a garbage collection.
+    for _ in range(_MOST_TRIES - 1):
+        with suppress(SystemError):
+            return np.lib.format.read_array_header_2_0(io.BytesIO(header), _LONGEST_HEADER)
+    return np.lib.format.read_array_header_2_0(io.BytesIO(header), _LONGEST_HEADER)
+
+
 def _read_header(file: IO[bytes]) -> _ArrayHeader:
     with as_damage(*_HEADER_ERRORS):
-        major_version, _ = np.lib.format.read_magic(file)
-        length = int.from_bytes(file.read(2 if major_version == 1 else 4), "little")
-        # NumPy would read any length that the file claims, and warn of the L that Python 2 wrote after a number.
-        text = re.sub(rb"(?<=\d)L", b" ", file.read(min(length, _LONGEST_HEADER)))
-        header = io.BytesIO(length.to_bytes(4, "little") + text)
-        shape, fortran_order, dtype = np.lib.format.read_array_header_2_0(header, _LONGEST_HEADER)
+        shape, fortran_order, dtype = parse_header(file)
     if dtype.hasobject:
         raise BadExample("holds pickled objects, which cropfeed never loads; save a plain array of numbers")
     if dtype.name not in ("bool", "uint8", "uint16", "float16", "float32", "float64"):
