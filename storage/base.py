@@ -83,9 +83,9 @@ class Storage(ABC):
     def lock(self, path: str) -> AbstractContextManager[None]:
         """Excludes other holders of `path`, and raises `BlockingIOError` if there is one."""
 
-    @abstractmethod
     def free_bytes(self) -> int | None:
         """Returns None if the storage has no practical limit."""
+        return None
 
     def flush(self, paths: list[str]) -> None:  # noqa: B027
         """Waits until the files, or folders, would survive a power cut."""

@@ -1,4 +1,7 @@
-"""Storage in S3 or GCS. fsspec's clients list, write and sign, and they retry those requests themselves."""
+"""Storage in S3 or GCS, through fsspec's clients, which follow the user's settings and retry their own requests.
+
+Only `read_ranges` bypasses them, with signed requests, since a client takes ten times the processor time for each.
+"""
 
 import os
 import tempfile
@@ -13,14 +16,18 @@ from typing import Any, BinaryIO
 from cropfeed.errors import Error
 from cropfeed.storage.addresses import Url
 from cropfeed.storage.base import File, Folder
+from cropfeed.storage.http import Request
 from cropfeed.storage.remote import RemoteStorage
 from cropfeed.transforms.threads import map_in_order
 
 LEASE_SECONDS = 60
 PAGE_LENGTH = 1000
 _DELETES_AT_ONCE = 16
-LISTING_SECONDS = 120
-"""The limit for one page, with its retries. The clients' own timeouts start again with every byte that arrives."""
+REQUEST_SECONDS = 120
+"""The limit for a request with its retries. The clients' own timeouts start again with every byte that arrives."""
+_SLOWEST_BYTES_PER_SECOND = 2000
+_GUESSED_FILE_BYTES = 1_000_000
+"""A read gets more time for its length. This stands for the length of a file that is read whole."""
 
 Page = tuple[list[File], list[str], str | None]
 """A page holds objects and common prefixes, by their whole keys, and the token of the next page."""
@@ -106,6 +113,14 @@ class ObjectStorage(RemoteStorage):
             return self._object(path) or (Folder(path) if next(self.entries(path), not self._key(path)) else None)
         return None
 
+    def read(self, path: str, start: int = 0, length: int | None = None) -> bytes:
+        if length == 0:
+            return b""
+        span = {} if length is None else {"start": start, "end": start + length}
+        seconds = REQUEST_SECONDS + (length or _GUESSED_FILE_BYTES) / _SLOWEST_BYTES_PER_SECOND
+        with self._request(path) as client:
+            return client.cat_file(self.address(path), timeout=seconds, **span)
+
     @contextmanager
     def create(self, path: str) -> Iterator[BinaryIO]:
         # Uploading only a finished file is what keeps a partial object from ever appearing.
@@ -165,8 +180,9 @@ _SIGNATURE_SECONDS = 240
 
 
 @lru_cache(1 << 15)
-def _presigned(client: Any, address: str, _period: int) -> str:
-    return client.url(address, expires=4 * _SIGNATURE_SECONDS)
+def _presigned(client: Any, address: str, _period: int) -> Request:
+    url = client.url(address, expires=4 * _SIGNATURE_SECONDS)
+    return Request(address, url, {}, client.session.get_config_variable("ca_bundle"))
 
 
 class S3Storage(ObjectStorage):
@@ -176,22 +192,21 @@ class S3Storage(ObjectStorage):
     def connect() -> Any:
         from s3fs import S3FileSystem
 
-        retries = {"mode": "standard", "total_max_attempts": 6}
-        config = {"max_pool_connections": 64, "retries": retries, "signature_version": "s3v4"}
+        # This raises botocore's default of three attempts, and still lets the user's profile or environment choose.
+        attempts = {"max_attempts": ("max_attempts", "AWS_MAX_ATTEMPTS", 6, int)}
+        config = {"max_pool_connections": 64, "retries": {"mode": "standard"}, "signature_version": "s3v4"}
         # A signed URL works only in the bucket's own region, which Amazon's S3 must be asked for.
         is_amazon = not any(name.startswith("AWS_ENDPOINT_URL") for name in os.environ)
-        client = S3FileSystem(config_kwargs=config, cache_regions=is_amazon, **_WITHOUT_CACHES)
-        client.retries = 1  # s3fs would otherwise repeat all of botocore's attempts.
-        return client
+        return S3FileSystem(session_vars=attempts, config_kwargs=config, cache_regions=is_amazon, **_WITHOUT_CACHES)
 
-    def signed(self, path: str) -> tuple[str, dict[str, str]]:
+    def signed(self, path: str) -> Request:
         with self._request(path) as client:
-            return _presigned(client, self.address(path), int(time.time()) // _SIGNATURE_SECONDS), {}
+            return _presigned(client, self.address(path), int(time.time()) // _SIGNATURE_SECONDS)
 
     def _page(self, client: Any, prefix: str, delimiter: str, token: str | None, length: int) -> Page:
         query = {"Bucket": self.bucket, "Prefix": prefix, "Delimiter": delimiter, "ContinuationToken": token}
         given = {name: value for name, value in query.items() if value}
-        page = client.call_s3("list_objects_v2", MaxKeys=length, timeout=LISTING_SECONDS, **given)
+        page = client.call_s3("list_objects_v2", MaxKeys=length, timeout=REQUEST_SECONDS, **given)
         return (
             [File(item["Key"], item["Size"], item["ETag"]) for item in page.get("Contents", ())],
             [item["Prefix"] for item in page.get("CommonPrefixes", ())],
@@ -209,15 +224,15 @@ class GcsStorage(ObjectStorage):
         # An emulator is sent no credentials, as with Google's own clients.
         return GCSFileSystem(token="anon" if os.environ.get("STORAGE_EMULATOR_HOST") else None, **_WITHOUT_CACHES)
 
-    def signed(self, path: str) -> tuple[str, dict[str, str]]:
+    def signed(self, path: str) -> Request:
         headers: dict[str, str] = {}
         with self._request(path) as client:
             client.credentials.apply(headers)
-            return client.url(self.address(path)), headers
+            return Request(self.address(path), client.url(self.address(path)), headers)
 
     def _page(self, client: Any, prefix: str, delimiter: str, token: str | None, length: int) -> Page:
         query = {"prefix": prefix, "delimiter": delimiter or None, "pageToken": token, "maxResults": length}
-        page = client.call("GET", "b/{}/o", self.bucket, json_out=True, timeout=LISTING_SECONDS, **query)
+        page = client.call("GET", "b/{}/o", self.bucket, json_out=True, timeout=REQUEST_SECONDS, **query)
         return (
             [File(item["name"], int(item["size"]), str(item["generation"])) for item in page.get("items", ())],
             page.get("prefixes", []),

@@ -1,4 +1,4 @@
-"""Reads files over HTTP, many ranges at once, and checks every answer. All remote reads are retried here alone.
+"""Reads files over HTTP, many ranges at once, and checks every answer. These requests are retried here alone.
 
 The requests run on fsspec's event loop. Its `cat_ranges` cannot make them, since it returns whatever a server sends,
 of any length and at any pace, and puts the whole URL into its errors.
@@ -7,6 +7,7 @@ of any length and at any pace, and puts the whole URL into its errors.
 import asyncio
 import atexit
 import os
+import ssl
 import urllib.request
 from collections.abc import Awaitable, Callable
 from functools import cache
@@ -35,6 +36,8 @@ class Request(NamedTuple):
     """Messages show this, since the URL and the headers may hold secrets."""
     url: str
     headers: dict[str, str]
+    ca_bundle: str | None = None
+    """A file of the certificate authorities to trust in place of the usual ones."""
     start: int | None = None
     length: int = 0
     file_size: int | None = None
@@ -92,6 +95,11 @@ def _proxy(scheme: str, host: str) -> str | None:
     return None if urllib.request.proxy_bypass(host) else urllib.request.getproxies().get(scheme)
 
 
+@cache
+def _tls_context(ca_bundle: str) -> ssl.SSLContext:
+    return ssl.create_default_context(cafile=os.path.expanduser(ca_bundle))
+
+
 async def _send(
     method: str, request: Request, read: Callable[[Request, aiohttp.ClientResponse, asyncio.Timeout], Awaitable[T]]
 ) -> T:
@@ -100,12 +108,14 @@ async def _send(
     headers = request.headers | {"Accept-Encoding": "identity"}
     if request.start is not None:
         headers["Range"] = f"bytes={request.start}-{request.start + request.length - 1}"
+    tls = _tls_context(request.ca_bundle) if request.ca_bundle else True
     stalls = 0
     async with free_connections:
         for pause in (*RETRY_PAUSES, None):
             try:
                 url = URL(request.url, encoded=True)
-                sending = session.request(method, url, headers=headers, proxy=_proxy(url.scheme, url.host or ""))
+                proxy = _proxy(url.scheme, url.host or "")
+                sending = session.request(method, url, headers=headers, proxy=proxy, ssl=tls)
                 async with asyncio.timeout(STALL_SECONDS) as deadline, sending as response:
                     _check_status(request, response)
                     return await read(request, response, deadline)
@@ -135,7 +145,7 @@ def _check_status(request: Request, response: aiohttp.ClientResponse) -> None:
 
 async def _read_body(request: Request, response: aiohttp.ClientResponse, deadline: asyncio.Timeout) -> bytes:
     """Accepts only the bytes that were asked for, and postpones the deadline for as long as they keep coming."""
-    address, _, _, start, length, file_size = request
+    address, start, length, file_size = request.address, request.start, request.length, request.file_size
     if start is not None and response.status != 206 and (start, response.content_length) != (0, length):
         raise OSError(0, "The server does not serve ranges of a file", address)
     served, _, size = response.headers.get("Content-Range", "").partition("/")

@@ -2,7 +2,6 @@
 
 import base64
 import string
-import sys
 from abc import abstractmethod
 from typing import Any, BinaryIO, NoReturn
 from urllib.parse import quote, unquote_to_bytes
@@ -19,29 +18,21 @@ _SMALL_READ, _LARGE_READ = 1 << 16, 1 << 23
 
 class RemoteStorage(Storage):
     is_remote = True
-    largest_whole_file = sys.maxsize
 
     def __init__(self, url: Url) -> None:
         self.root = str(url).rstrip("/")
 
     @abstractmethod
-    def signed(self, path: str) -> tuple[str, dict[str, str]]:
-        """Returns the URL and the headers with which any HTTP client can read the file."""
+    def signed(self, path: str) -> Request:
+        """Returns a request with which any HTTP client can read the file."""
 
     def open(self, file: File, whole: bool = False) -> BinaryIO:
         return _RemoteFile(self, file.path, block_size=_LARGE_READ if whole else _SMALL_READ, size=file.size)
 
-    def read(self, path: str, start: int = 0, length: int | None = None) -> bytes:
-        span = (None, self.largest_whole_file) if length is None else (start, length)
-        return b"" if length == 0 else get(Request(self.address(path), *self.signed(path), *span))
-
     def read_ranges(self, ranges: list[Range]) -> list[bytes | Unavailable]:
         """Reads all the ranges at once. The error for a missing or refused file takes the place of its bytes."""
-        places = {file: (self.address(file.path), *self.signed(file.path)) for file in {one.file for one in ranges}}
-        return get_all([Request(*places[file], start, length, file.size) for file, start, length in ranges])
-
-    def free_bytes(self) -> int | None:
-        return None
+        signed = {file: self.signed(file.path)._replace(file_size=file.size) for file in {one.file for one in ranges}}
+        return get_all([signed[file]._replace(start=start, length=length) for file, start, length in ranges])
 
 
 class _RemoteFile(AbstractBufferedFile):
@@ -49,7 +40,7 @@ class _RemoteFile(AbstractBufferedFile):
     __hash__ = object.__hash__
 
     def _fetch_range(self, start: int, end: int) -> bytes:
-        return self.fs.read(self.path, start, end - start)
+        return self.fs.read_exactly(self.path, start, end - start)
 
 
 class WebStorage(RemoteStorage):
@@ -66,12 +57,18 @@ class WebStorage(RemoteStorage):
             login = unquote_to_bytes(url.login if ":" in url.login else f"{url.login}:")
             self._headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
 
-    def signed(self, path: str) -> tuple[str, dict[str, str]]:
-        return quote(self.address(path), safe=":/%@[]~+,;=") + self._query, self._headers
+    def signed(self, path: str) -> Request:
+        address = self.address(path)
+        return Request(address, quote(address, safe=":/%@[]~+,;=") + self._query, self._headers)
+
+    def read(self, path: str, start: int = 0, length: int | None = None) -> bytes:
+        if length is None:
+            return get(self.signed(path)._replace(length=self.largest_whole_file))
+        return get(self.signed(path)._replace(start=start, length=length)) if length else b""
 
     def stat(self, path: str) -> File | Folder | None:
         try:
-            return File(path, size_of(Request(self.address(path), *self.signed(path))), "")
+            return File(path, size_of(self.signed(path)), "")
         except FileNotFoundError:
             return None
 

@@ -1,8 +1,12 @@
+import ssl
+import subprocess
 import time
 
 import numpy as np
 import pytest
 from making import published_bytes, write_images
+from object_stores import Proxy, serving
+from oracle import same
 from videos import pan, write_video
 
 import cropfeed
@@ -24,6 +28,43 @@ def test_a_build_between_buckets_equals_the_local_one_and_updates(bucket, tmp_pa
     storage_at(source).write("val/c.png", (tmp_path / "in/train/a b#?%.png").read_bytes())
     assert cropfeed.build("sr", source, out, **OPTIONS).shards_written == 1
     assert cropfeed.build("sr", f"{source}/*/*.png", tmp_path / "glob", **OPTIONS).splits == {"train": 1, "val": 1}
+
+
+def test_a_build_works_in_a_bucket_that_forbids_presigned_urls(s3, tmp_path):
+    s3.proxy.refuses = lambda method, path: "X-Amz-Signature" in path
+    write_images(tmp_path / "in", {"a.png": (8, 8)})
+    source, out = s3.upload(tmp_path / "in", "in"), f"{s3.address}/out"
+    cropfeed.build("sr", tmp_path / "in", tmp_path / "out", **OPTIONS)
+    cropfeed.build("sr", source, out, **OPTIONS)
+    assert s3.published_bytes("out") == published_bytes(tmp_path / "out") != {}
+    assert cropfeed.build("sr", source, out, **OPTIONS).shards_written == 0
+
+
+@pytest.mark.parametrize("setting", ["variable", "profile"])
+def test_builds_and_the_loader_trust_the_ca_bundle_of_a_private_s3(s3, tmp_path, monkeypatch, setting):
+    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
+    new_certificate = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    new_certificate += " -addext keyUsage=digitalSignature,keyCertSign"
+    subprocess.run([*new_certificate.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    tls, private = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), Proxy(s3.proxy.upstream_port)
+    tls.load_cert_chain(certificate, key)
+    private.socket = tls.wrap_socket(private.socket, server_side=True, do_handshake_on_connect=False)
+    (tmp_path / "config").write_text(f"[default]\nca_bundle = {certificate}" if setting == "profile" else "")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"https://127.0.0.1:{private.server_port}")
+    # Over TLS botocore would otherwise upload in chunks, which the proxy cannot read.
+    monkeypatch.setenv("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required")
+    monkeypatch.delenv("AWS_CA_BUNDLE", raising=False)
+    if setting == "variable":
+        monkeypatch.setenv("AWS_CA_BUNDLE", str(certificate))
+    monkeypatch.setattr("cropfeed.storage.http.RETRY_PAUSES", ())
+    images = write_images(tmp_path / "in", {"a.png": (8, 8)})
+    with serving(private):
+        cropfeed.build("sr", s3.upload(tmp_path / "in", "in"), tmp_path / "out", scale=2)
+        assert same(cropfeed.open(s3.upload(tmp_path / "out", "out"))[0]["target"], images["a.png"])
+        # The bundle is trusted for S3 alone.
+        with pytest.raises(cropfeed.Error, match="CertificateError"):
+            cropfeed.open(f"https://127.0.0.1:{private.server_port}/data")
 
 
 def test_a_video_in_a_bucket_gives_the_same_shards(gcs, tmp_path):

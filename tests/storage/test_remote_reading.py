@@ -184,16 +184,21 @@ def test_a_server_that_trickles_is_an_error(server, monkeypatch, part):
         cropfeed.open(f"{server.url}/data")
 
 
-@pytest.mark.parametrize("request_for", ["listing", "file"])
+@pytest.mark.parametrize("request_for", ["listing", "file", "ranges"])
 def test_a_bucket_that_trickles_is_an_error(bucket, server, monkeypatch, request_for):
-    monkeypatch.setattr("cropfeed.storage.buckets.LISTING_SECONDS", 0.1)
+    monkeypatch.setattr("cropfeed.storage.buckets.REQUEST_SECONDS", 0.1)
     monkeypatch.setattr(http, "STALL_SECONDS", 0.1)
     for variable in ("AWS_ENDPOINT_URL", "STORAGE_EMULATOR_HOST"):
         monkeypatch.setenv(variable, server.url)
     server.answer = lambda handler: send_slowly(handler, b"HTTP/1.0 404 " + b"x" * 200 + b"\r\n\r\n")
+    storage = storage_at(bucket.address)
+    requests = {
+        "listing": lambda: storage.size("a"),
+        "file": lambda: storage.read("a", 0, 10),
+        "ranges": lambda: storage.read_ranges([Range(File("a", 10, ""), 0, 10)]),
+    }
     with pytest.raises(OSError, match="answers too slowly"):
-        storage = storage_at(bucket.address)
-        storage.size("a") if request_for == "listing" else storage.read("a", 0, 10)
+        requests[request_for]()
 
 
 def test_a_slow_link_with_queued_requests_is_no_error(server, tmp_path, monkeypatch):
@@ -235,14 +240,30 @@ def test_a_server_that_sends_another_range_is_an_error(server):
 
 
 @pytest.mark.parametrize("kind", ["web", "s3", "gcs"])
-def test_only_one_layer_retries_a_read(request, server, monkeypatch, kind):
+def test_only_one_layer_retries_a_read_of_ranges(request, server, monkeypatch, kind):
     storage = storage_at(server.url if kind == "web" else request.getfixturevalue(kind).address)
     for variable in ("AWS_ENDPOINT_URL", "STORAGE_EMULATOR_HOST"):
         monkeypatch.setenv(variable, server.url)
     server.answer = lambda handler: handler.reply(503)
     with pytest.raises(cropfeed.Error, match=r"Cannot read .*/a: HTTP status 503"):
-        storage.retrying("a", lambda: storage.read("a"))
+        storage.retrying("a", lambda: storage.read_ranges([Range(File("a", 10, ""), 0, 10)]))
     assert len(server.requests) == 1 + len(http.RETRY_PAUSES)
+
+
+@pytest.mark.parametrize(("setting", "attempts"), [(None, 6), ("variable", 2), ("profile", 3)])
+def test_a_read_from_s3_makes_as_many_attempts_as_the_user_sets(s3, server, tmp_path, monkeypatch, setting, attempts):
+    (tmp_path / "config").write_text("[default]\nmax_attempts = 3" if setting == "profile" else "")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+    monkeypatch.delenv("AWS_MAX_ATTEMPTS", raising=False)
+    if setting == "variable":
+        monkeypatch.setenv("AWS_MAX_ATTEMPTS", "2")
+    monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
+    server.answer = lambda handler: handler.reply(503)
+    storage = storage_at(s3.address)
+    with pytest.raises(cropfeed.Error, match=r"Cannot read .*/a: "):
+        storage.retrying("a", lambda: storage.read("a", 0, 10))
+    assert len(server.requests) == attempts
 
 
 def test_a_remote_file_reads_and_seeks_like_a_local_one(bucket):
@@ -255,7 +276,7 @@ def test_a_remote_file_reads_and_seeks_like_a_local_one(bucket):
             assert remote.seek(offset, whence) == local.seek(offset, whence)
             assert remote.read(length) == local.read(length)
     assert storage.read("empty") == storage.read_exactly("empty", 0, 0) == b""
-    with pytest.raises(OSError, match="is cut short"):
+    with pytest.raises(OSError, match="200,000 bytes instead of 200,001"):
         storage.read_exactly("a", 0, len(content) + 1)
 
 
