@@ -26,6 +26,7 @@ _CACHE_LINE = 64
 _TABLE_ROW_BYTES = 32
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_copy = types.ExternalFunction("memcpy", types.intp(types.intp, types.intp, types.intp))
 _SOURCE_TYPES = {1: _I8, 2: _I16, 4: ir.FloatType()}
 OUTPUT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "uint8": 1, "uint16": 2}
 
@@ -71,15 +72,6 @@ def _prefetch(_context: Any, _address: Any) -> Any:
 @intrinsic
 def _finish_streaming(_context: Any) -> Any:
     return types.void(), lambda _context, builder, _signature, _arguments: builder.fence("seq_cst")
-
-
-@intrinsic
-def _copy(_context: Any, _to: Any, _source: Any, _size: Any) -> Any:
-    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        to, source, size = arguments
-        cgutils.raw_memcpy(builder, _at(builder, to, _I8), _at(builder, source, _I8), size, 1)
-
-    return types.void(types.int64, types.int64, types.int64), generate
 
 
 @intrinsic

@@ -95,7 +95,7 @@ class BatchFiller:
                 f"This {manifest.recipe} dataset stores no {name!r}. "
                 "Leave it out of outputs, or make it with degrade, as in degrade=cropfeed.GaussianNoise(sigma=25)."
             )
-        is_one_frame = name == "target" or (role == "input" and settings.stores_input_windows)
+        is_one_frame = name == "target" or (role == "input" and manifest.is_warped)
         is_window = settings.formats[role].stack == "time" or not is_one_frame
         frames = settings.frames if is_window else 1
         writer = BatchWriter(manifest.channels[role], self.mixture.itemsizes, settings.formats[role], frames)
@@ -190,7 +190,7 @@ class BatchFiller:
             "info/box": samples.boxes[part].astype(np.int32),
             "info/flips": samples.flips[part, None] & (HFLIP, VFLIP, TRANSPOSE) > 0,
         }
-        if self.settings.has_frame_numbers:
+        if self.mixture.manifest.is_video:
             info["info/frames"] = samples.rows["frame"][part].astype(np.int64)
         for name, draws in block.draws.items():
             drawn = self._degrader.chain.report(draws, part) if self._degrader else {}

@@ -19,7 +19,7 @@ _GAP, _LABEL_HEIGHT = 10, 18
 def usual_options(mixture: Mixture, scale: int | None = None) -> dict[str, Any]:
     """Returns training options that suit any dataset."""
     splits = mixture.splits
-    shortest = min(int(split.index.rows[f"target/{side}"].min()) for split in splits for side in ("height", "width"))
+    shortest = min(split.shortest_side() for split in splits)
     crop = usual_crop(shortest, checks.whole_number("scale", scale or mixture.manifest.scale, 1, 64))
     return {"crop": crop, "batch_size": 16, "small": "skip", "split": splits[0].name, "scale": scale}
 

@@ -72,7 +72,8 @@ class Schedule:
         self.size = settings.crop or common_size(mixture.splits, turns, settings.batch_size, settings.scale)
         """The size of every served target, or None if it varies."""
         self._end = self._end_of_stream()
-        self.steps = None if self._end is None else self._steps_before(self._end)
+        host, hosts = settings.shard
+        self.steps = None if self._end is None else len(range(host, -(-self._end // settings.batch_size), hosts))
         """The number of this host's steps in a pass, or None if it is endless."""
         self.has_short_batch = self._end is not None and self._end % settings.batch_size > 0
 
@@ -90,10 +91,6 @@ class Schedule:
                 "Use a smaller batch_size" + (", or more epochs." if settings.training else ".")
             )
         return total // unit * unit
-
-    def _steps_before(self, end: int) -> int:
-        index, hosts = self._settings.shard
-        return len(range(index, -(-end // self._settings.batch_size), hosts))
 
     def first_sample(self) -> Samples:
         """Returns the start of the whole stream, which even a host without steps can look at."""

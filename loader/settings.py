@@ -46,9 +46,6 @@ class LoaderSettings:
     shuffle: bool = False
     frames: int = 1
     mirrors_ends: bool = False
-    has_frame_numbers: bool = False
-    stores_input_windows: bool = False
-    """The stored input of each frame is a whole window already."""
 
 
 def resolve(options: LoaderOptions, datasets: list[Component]) -> LoaderSettings:
@@ -88,7 +85,7 @@ def resolve(options: LoaderOptions, datasets: list[Component]) -> LoaderSettings
 
 
 def _with_windows(settings: LoaderSettings, options: LoaderOptions, manifest: Manifest) -> LoaderSettings:
-    """Decides all that differs for video. The rest of the loader treats an image as a window of one frame."""
+    """Decides the windows of video. The rest of the loader treats an image as a window of one frame."""
 
     def refuse_other_windows(frames: int, why: str) -> None:
         for asked, is_refused in (
@@ -110,8 +107,6 @@ def _with_windows(settings: LoaderSettings, options: LoaderOptions, manifest: Ma
         degrade=settings.degrade or (None if "input" in manifest.channels else ()),
         frames=options.frames or _USUAL_FRAMES,
         mirrors_ends=options.ends == "mirror" if options.ends else not settings.training,
-        has_frame_numbers=True,
-        stores_input_windows=manifest.is_warped,
     )
 
 

@@ -1,21 +1,11 @@
 """Settles, before the first batch, which examples and windows can be served, and whether they can share a batch."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from cropfeed.errors import Error
 from cropfeed.loader.settings import LoaderSettings
 from cropfeed.messages import option
 from cropfeed.records.reader import SplitReader
-
-_ROWS_AT_ONCE = 1 << 16
-
-
-def _sizes(split: SplitReader) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    for start in range(0, len(split), _ROWS_AT_ONCE):
-        rows = split.index.rows[start : start + _ROWS_AT_ONCE]
-        yield start, rows["target/height"], rows["target/width"]
 
 
 def _described(split: SplitReader, example: int) -> str:
@@ -49,9 +39,8 @@ class WindowIndex:
                 f"{_described(split, firsts[~fits][0])}."
             )
             if small == "error" or not fits.any():
-                fits_all = min(int(min(heights.min(), widths.min())) for _, heights, widths in _sizes(split))
                 raise Error(
-                    f"{problem} Use a crop of at most {fits_all}"
+                    f"{problem} Use a crop of at most {split.shortest_side()}"
                     + (', or leave those images out with small="skip".' if fits.any() else ".")
                 )
             self.left_out.append(problem)
@@ -99,9 +88,9 @@ def common_size(splits: list[SplitReader], turns: bool, batch_size: int, scale: 
     height, width = int(first["target/height"]), int(first["target/width"])
     problem = f"{_described(splits[0], 0)}, and rot90 turns some" if turns and height != width else None
     for split in splits:
-        for start, heights, widths in _sizes(split):
-            if not problem and len(others := np.flatnonzero((heights != height) | (widths != width))):
-                problem = f"{_described(splits[0], 0)}, but {_described(split, start + others[0])}"
+        differs = (split.index.rows["target/height"] != height) | (split.index.rows["target/width"] != width)
+        if not problem and differs.any():
+            problem = f"{_described(splits[0], 0)}, but {_described(split, int(differs.argmax()))}"
     if problem and batch_size > 1:
         raise Error(f"Whole images cannot fill batch_size={batch_size}: {problem}. Set a crop, or use batch_size=1.")
     return None if problem else (height // scale * scale, width // scale * scale)

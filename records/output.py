@@ -91,11 +91,9 @@ class Output:
     def make_room(self, wanted_bytes: int, fingerprints: Collection[str]) -> float:
         """Frees what it must of the files that neither the dataset nor these shards need. Returns the free bytes."""
 
-        def missing_bytes() -> int:
-            return wanted_bytes - (self.storage.free_bytes() or 0)
+        def missing_bytes() -> float:
+            return wanted_bytes - self.storage.free_bytes()
 
-        if self.storage.free_bytes() is None:
-            return math.inf
         if missing_bytes() > 0:
             self.storage.remove(
                 list({file.path for file in self.storage.files(_WORK)} - set(map(self.work_path, fingerprints)))
@@ -103,7 +101,7 @@ class Output:
         # Open datasets keep their files if giving them up would not help.
         if 0 < missing_bytes() <= self.replaced.total_bytes():
             self.replaced.remove_oldest(missing_bytes())
-        return wanted_bytes - missing_bytes()
+        return self.storage.free_bytes()
 
     def save_receipt(self, receipt: Receipt, index: Index) -> None:
         content = json.dumps(asdict(receipt)).encode() + b"\n" + index.serialize()

@@ -66,6 +66,9 @@ class SplitReader:
             for role, channels in self.manifest.channels.items()
         )
 
+    def shortest_side(self) -> int:
+        return int(min(self.index.rows["target/height"].min(), self.index.rows["target/width"].min()))
+
     def runs(self, alike: Callable[[np.ndarray, np.ndarray], np.ndarray | bool]) -> tuple[np.ndarray, np.ndarray]:
         """Returns the first row and the length of each run in which every row is `alike` the one before it.
 

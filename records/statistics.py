@@ -16,12 +16,8 @@ LEAST_STD = 1e-6
 """A channel that varies less is only centred."""
 
 
-def current_statistics(storage: Storage, manifest: Manifest) -> Statistics | None:
+def current_statistics(storage: Storage, manifest: Manifest, path: str = STATISTICS_FILE) -> Statistics | None:
     """Returns None if there are no statistics, or if a rebuild has outdated them."""
-    return _statistics_at(STATISTICS_FILE, storage, manifest)
-
-
-def _statistics_at(path: str, storage: Storage, manifest: Manifest) -> Statistics | None:
     if storage.size(path) is not None:
         # A build may have just moved the file.
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
@@ -39,7 +35,7 @@ def require_statistics(storage: Storage, manifest: Manifest) -> Statistics:
     with explain_os_errors():
         for path in [STATISTICS_FILE, *(replaced_statistics_path(manifest.splits[name].index.name) for name in splits)]:
             try:
-                if found := _statistics_at(path, storage, manifest):
+                if found := current_statistics(storage, manifest, path):
                     return found
             except PermissionError as error:
                 # Some servers refuse a missing file, so the other places are still worth trying.

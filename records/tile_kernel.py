@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import carray, types
-from numba.core import cgutils
+from numba import types
 from numba.extending import intrinsic
 
 from cropfeed.transforms.compiling import kernel
@@ -25,28 +24,15 @@ BIAS = 128
 
 _PIXELS_AT_ONCE = 16
 _I8, _I32, _I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_copy = types.ExternalFunction("memcpy", types.intp(types.intp, types.intp, types.intp))
 
 
 @intrinsic
-def _pointer(_context: Any, _address: Any) -> Any:
-    return types.voidptr(types.int64), lambda _c, builder, _s, arguments: builder.inttoptr(
-        arguments[0], _I8.as_pointer()
-    )
+def _word(_context: Any, _address: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.zext(builder.load(builder.inttoptr(arguments[0], _I32.as_pointer()), align=1), _I64)
 
-
-@intrinsic
-def _copy(_context: Any, _to: Any, _source: Any, _size: Any) -> Any:
-    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        to, source = (builder.inttoptr(address, _I8.as_pointer()) for address in arguments[:2])
-        cgutils.raw_memcpy(builder, to, source, arguments[2], 1)
-
-    return types.void(types.int64, types.int64, types.int64), generate
-
-
-@kernel()
-def _word(address: int) -> Any:
-    data = carray(_pointer(address), 4, np.uint8)
-    return np.int64(data[0]) | np.int64(data[1]) << 8 | np.int64(data[2]) << 16 | np.int64(data[3]) << 24
+    return types.int64(types.int64), generate
 
 
 @kernel()

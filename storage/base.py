@@ -1,6 +1,7 @@
 """The interface to all files: a local or remote folder, with paths that are relative to it."""
 
 import json
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -83,9 +84,8 @@ class Storage(ABC):
     def lock(self, path: str) -> AbstractContextManager[None]:
         """Excludes other holders of `path`, and raises `BlockingIOError` if there is one."""
 
-    def free_bytes(self) -> int | None:
-        """Returns None if the storage has no practical limit."""
-        return None
+    def free_bytes(self) -> float:
+        return math.inf
 
     def flush(self, paths: list[str]) -> None:  # noqa: B027
         """Waits until the files, or folders, would survive a power cut."""

@@ -110,7 +110,7 @@ class LocalStorage(Storage):
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             yield
 
-    def free_bytes(self) -> int | None:
+    def free_bytes(self) -> float:
         root = Path(self.root)
         return shutil.disk_usage(next(folder for folder in (root, *root.parents) if folder.exists())).free
 
