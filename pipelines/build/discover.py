@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import apache_beam as beam
@@ -58,16 +59,16 @@ class FindExamples(JobTransform[BuildJob]):
 
     def expand(self, pipeline: PBegin) -> tuple[PCollection, PCollection]:
         job = self.job
-        tasks = pipeline | beam.Impulse() | step(_divide_search, job) | beam.Reshuffle()
-        searched = tasks | step(_search, job, tags=("counts",))
+        start = pipeline | beam.Impulse()
+        searched = start | step(_divide_search, job) | beam.Reshuffle() | step(_search, job, tags=("counts",))
         found = searched.main | beam.GroupByKey() | beam.Values() | step(_join, job)
         selection: Any = Selection()
         if job.has_lists:
             matches = found | step(_match_lines, job) | "merge_matches" >> beam.CombineGlobally(Matches.merge)
             selection = AsSingleton(matches | step(_make_selection, job))
         examples = found | step(_select_and_measure, job, selection, tags=("counts", "keys"))
-        counts = (searched.counts, examples.counts) | beam.Flatten() | beam.CombineGlobally(BuildCounts.merge)
-        return examples.main, counts | step(_summarise, job, selection, AsIter(examples.keys) if job.is_update else ())
+        counts, keys = (AsIter(searched.counts), AsIter(examples.counts)), AsIter(examples.keys)
+        return examples.main, start | step(_summarise, job, *counts, selection, keys if job.is_update else ())
 
 
 def _divide_search(_: Any, job: BuildJob) -> Iterator[Chunk[Any]]:
@@ -182,10 +183,15 @@ def _count(example: Example, counts: BuildCounts) -> None:
 
 
 def _summarise(
-    given: BuildCounts, selection: Selection, keys: Iterable[Keys], job: BuildJob
+    _: Any,
+    searched: Iterable[BuildCounts],
+    measured: Iterable[BuildCounts],
+    selection: Selection,
+    keys: Iterable[Keys],
+    job: BuildJob,
 ) -> Iterator[SourceSummary]:
     """Also writes the report so far, from which the launching process shows the first faults at once."""
-    counts = BuildCounts.merge([given])
+    counts = BuildCounts.merge(chain(searched, measured))
     for line in selection.unused_list_lines:
         counts.bad.add(Bad(line, f"is in {option('list')}, and matches no file and no shared fields"))
     for line in selection.unused_exclusions:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from itertools import chain, groupby
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsSingleton, PCollection
@@ -37,20 +38,20 @@ class Commit(JobTransform[BuildJob]):
 
     def expand(self, written: tuple[PCollection, PCollection, PCollection]) -> PCollection:
         (receipts, counts, summary), job = written, self.job
-        to_compare = AsIter(receipts) if job.is_update else ()
-        decision = (
-            counts | beam.CombineGlobally(BuildCounts.merge) | step(_decide, job, AsSingleton(summary), to_compare)
-        )
+        # Beam's local runner may lose a side input that is also a main input, so each one is a collection of its own.
+        to_compare = AsIter(receipts | "copy" >> beam.Map(lambda receipt: receipt)) if job.is_update else ()
+        start = receipts.pipeline | beam.Impulse()
+        decision = start | step(_decide, job, AsSingleton(summary), AsIter(counts), to_compare)
         publishes = decision | beam.Map(lambda decision: decision.publishes)
         published = receipts | step(_publish_shard, job, AsSingleton(publishes))
         return decision | step(_commit, job, AsIter(published))
 
 
 def _decide(
-    written: BuildCounts, summary: SourceSummary, shards: Iterable[Receipt], job: BuildJob
+    _: Any, summary: SourceSummary, written: Iterable[BuildCounts], shards: Iterable[Receipt], job: BuildJob
 ) -> Iterator[_Decision]:
     job.side_files.require_current()
-    counts = BuildCounts.merge([summary.counts, written])
+    counts = BuildCounts.merge(chain([summary.counts], written))
     refusal, changes = summary.refusal or counts.no_room.first(), summary.changes
     publishes = (job.options.skip_bad or not counts.bad.count) and counts.stored.total() > 0
     if publishes and job.is_update:

@@ -78,3 +78,16 @@ def test_a_job_that_outlives_its_launcher_cannot_publish_over_a_later_build(sour
 def test_a_new_option_changes_the_fingerprint_unless_it_says_otherwise():
     assert BuildOption("Sharpen the targets.").changes == "pixels"
     assert BuildOptions(grey=True, skip_bad=True).that_change("pixels") == {"alpha": "white", "grey": True}
+
+
+def test_no_collection_is_both_a_main_input_and_a_side_input(source, tmp_path):
+    """Now and then, Beam's local runner gives an empty side input for such a collection."""
+    cropfeed.build("sr", source, tmp_path / "out", scale=2)
+    (tmp_path / "exclude.txt").write_text("0.png")
+    with build_job("sr", source, tmp_path / "out", scale=2, exclude=tmp_path / "exclude.txt") as job:
+        pipeline = beam.Pipeline(FnApiRunner())
+        pipeline | BuildDataset(job)
+    steps = [one for one in pipeline.to_runner_api().components.transforms.values() if not one.subtransforms]
+    inputs = [(tag.startswith("python_side_input"), name) for one in steps for tag, name in one.inputs.items()]
+    side, main = ({name for is_side, name in inputs if is_side == wanted} for wanted in (True, False))
+    assert side and main and not side & main
