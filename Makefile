@@ -33,8 +33,9 @@ $(LINKED): $(VENV)/installed
 demo: install
 	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python examples/demo.py demo $${IMAGES:+"$$IMAGES"}
 
+# The tests start many processes, each of which would otherwise compile the source again.
 test: install
-	$(BIN)/pytest --numprocesses 2
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2
 
 # The newest Python that cropfeed supports, with the newest release of each dependency and not those of constraints.txt.
 # uv installs them, because pip searches for minutes and finds no solution.

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -14,6 +15,32 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Beam's and TensorFlow's objects would make every full garbage collection slow.
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def inspect_each_dofn_class_once():
+    """Beam spends half of a tiny job on searching every DoFn for state and timers, hundreds of times.
+
+    Jobs in child processes and on clusters still run on an unchanged Beam.
+    """
+    from apache_beam.transforms import userstate
+
+    search, found = userstate.get_dofn_specs, {}
+
+    def remembered(dofn):
+        if type(dofn) not in found:
+            found[type(dofn)] = search(dofn)
+        return found[type(dofn)]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(userstate, "get_dofn_specs", remembered)
+        yield
+
 
 SIZES = [(48, 64), (66, 50), (41, 43), (64, 64), (40, 90), (57, 48), (44, 44)]
 

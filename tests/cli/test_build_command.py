@@ -3,7 +3,7 @@
 import shlex
 
 import pytest
-from making import run_cropfeed, write_images
+from making import command, run_cropfeed, write_images
 
 import cropfeed
 
@@ -34,12 +34,13 @@ def test_a_doubled_target_is_one_bad_example_however_many_inputs_it_has(tmp_path
     assert cropfeed.build("paired", tmp_path / "in", tmp_path / "out", **templates, dry_run=True).bad_count == 1
 
 
-def test_the_options_that_inspect_shows_can_be_pasted(tmp_path):
+def test_the_options_that_inspect_shows_can_be_pasted(tmp_path, capsys):
     write_images(tmp_path / "my in", [f"{role} s/{name}.png" for role in ("lr", "hr") for name in "abc"])
     (tmp_path / "drop these.txt").write_text("b\n")
     options = {"input": "lr s/{id}.png", "target": "hr s/{id}.png", "exclude": tmp_path / "drop these.txt"}
     cropfeed.build("paired", tmp_path / "my in", tmp_path / "out", **options, grey=True)
-    shown = next(line for line in run_cropfeed("inspect", tmp_path / "out").stdout.splitlines() if "--input" in line)
+    command("inspect", tmp_path / "out")
+    shown = next(line for line in capsys.readouterr().out.splitlines() if "--input" in line)
     pasted = shlex.split(shown[shown.index("--") :])
-    assert run_cropfeed("build", "paired", tmp_path / "my in", tmp_path / "again", *pasted).returncode == 0
+    assert command("build", "paired", tmp_path / "my in", tmp_path / "again", *pasted) == 0
     assert (tmp_path / "again/manifest.json").read_bytes() == (tmp_path / "out/manifest.json").read_bytes()
