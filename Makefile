@@ -16,7 +16,13 @@ NEWEST_PYTHON := 3.13
 NEWEST_VENV ?= build/newest
 NEWEST_CONDA := build/python-$(NEWEST_PYTHON)
 
-.PHONY: install demo test test-newest test-clusters lint
+# These mostly wait for new processes to import TensorFlow or Beam. They run apart, to keep `make test` quick.
+SLOW_TESTS := tests/benchmarks tests/examples tests/loader/test_compiling.py tests/loader/test_frameworks.py \
+	tests/pipelines/stats tests/runners/test_dataflow.py
+# The tests start many processes, each of which would otherwise compile the source again.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2
+
+.PHONY: install demo test test-slow test-newest test-clusters lint
 
 install: $(LINKED)
 
@@ -33,9 +39,11 @@ $(LINKED): $(VENV)/installed
 demo: install
 	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python examples/demo.py demo $${IMAGES:+"$$IMAGES"}
 
-# The tests start many processes, each of which would otherwise compile the source again.
 test: install
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2
+	$(PYTEST) $(addprefix --ignore=,$(SLOW_TESTS))
+
+test-slow: install
+	$(PYTEST) $(SLOW_TESTS)
 
 # The newest Python that cropfeed supports, with the newest release of each dependency and not those of constraints.txt.
 # uv installs them, because pip searches for minutes and finds no solution.
