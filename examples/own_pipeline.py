@@ -15,7 +15,7 @@ from cropfeed.pipelines.stages import BuildJob, Commit, Example, FindExamples, P
 
 def is_detailed(example: Example, job: BuildJob) -> bool:
     try:
-        return job.source.pictures(example).target.std() > 5
+        return bool(job.source.pictures(example).target.std() > 5)
     except cropfeed.BadExample:
         return True  # The build then names it, together with all other bad examples.
 

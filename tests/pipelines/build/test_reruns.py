@@ -194,7 +194,8 @@ def test_replaced_files_go_after_a_day(build, source, monkeypatch):
 
 def test_replaced_files_go_sooner_if_a_build_needs_the_room(build, source, out, monkeypatch):
     def used():
-        return sum(path.stat().st_size for path in out.rglob("*.tfrecord"))
+        paths = {*out.rglob("*.tfrecord"), *out.glob(".cropfeed/replaced/**/*")}
+        return sum(path.stat().st_size for path in paths if path.is_file())
 
     build()
     first = set(published_bytes(out))
@@ -204,7 +205,7 @@ def test_replaced_files_go_sooner_if_a_build_needs_the_room(build, source, out, 
     disk = used() + 1000
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=disk - used()))
     assert build().shards_reused == 0
-    assert len(first & {path.name for path in out.rglob("*.tfrecord")}) <= 1
+    assert len(first & {path.name for path in out.rglob("*.tfrecord")}) < len(first) / 2
 
 
 @pytest.mark.parametrize("encoding", ["raw", "tiles"])

@@ -87,7 +87,10 @@ UNKNOWN_BANDS = {
     "unspecified": (tiff(RGBA, extrasamples=["unspecified"]), "4 bands"),
     "grey and another": (tiff(RGB[..., :2], "minisblack", extrasamples=["unspecified"]), r"2 bands \(grey and"),
     "imagej two": (imagej(PLANES[:2], mode="composite"), "2 bands"),
-    "imagej hsb": (imagej(PLANES, Labels=["Hue", "Saturation", "Brightness"]), "Hue, Saturation, Brightness"),
+    "imagej hsb": (
+        imagej(PLANES, mode="grayscale", Labels=["Hue", "Saturation", "Brightness"]),
+        "Hue, Saturation, Brightness",
+    ),
     "imagej magenta": (imagej(PLANES, mode="composite", LUTs=tables((1, 0, 1), (0, 1, 0), (0, 0, 1))), "3 bands"),
     "ome stains": (ome(PLANES, Name=["DAPI", "GFP", "Cy5"]), r"3 bands \(DAPI, GFP, Cy5"),
     "bmp": (bmp(40, 24, 32, RGBA.tobytes()), "4 bands"),

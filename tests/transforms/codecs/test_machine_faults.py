@@ -105,4 +105,7 @@ def test_capped_memory_is_never_damage(tmp_path):
     # Without this, the allocator would serve each try from what the one before it freed.
     result = run_python("-c", UNDER_RISING_CAPS, tmp_path, env=os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"})
     assert result.returncode == 0, result.stderr
-    assert json.loads(result.stdout) == {name: ["MemoryError", "read"] for name in files}
+    outcomes = json.loads(result.stdout)
+    # A file is read at the first try if the heap happens to have room for it, which depends on the libraries.
+    assert [name for name in files if outcomes[name] not in (["MemoryError", "read"], ["read"])] == [], outcomes
+    assert ["MemoryError", "read"] in outcomes.values()
