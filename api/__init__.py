@@ -14,9 +14,9 @@ from cropfeed.results import AuditResult, BuildReport, Finding, Statistics
 
 if TYPE_CHECKING:
     from cropfeed.loader.dataset import Dataset, open
-    from cropfeed.loader.numpy_batches import Batches
+    from cropfeed.loader.front_ends.numpy_batches import Batches
+    from cropfeed.loader.front_ends.tf_data import eval_dataset, train_dataset
     from cropfeed.loader.outputs import to_float
-    from cropfeed.loader.tf_data import eval_dataset, train_dataset
     from cropfeed.pipelines.audit import audit
     from cropfeed.pipelines.build import build
     from cropfeed.pipelines.stats import stats
@@ -35,9 +35,9 @@ __version__ = "0.1.0"
 
 _MODULES = {
     "loader.dataset": ("Dataset", "open"),
-    "loader.numpy_batches": ("Batches",),
+    "loader.front_ends.numpy_batches": ("Batches",),
     "loader.outputs": ("to_float",),
-    "loader.tf_data": ("eval_dataset", "train_dataset"),
+    "loader.front_ends.tf_data": ("eval_dataset", "train_dataset"),
     "pipelines.audit": ("audit",),
     "pipelines.build": ("build",),
     "pipelines.stats": ("stats",),

@@ -44,7 +44,14 @@ class Declared(NamedTuple):
         parts = (self.type, *get_args(self.type))
         return tuple(choice for part in parts if get_origin(part) is Literal for choice in get_args(part))
 
+    @property
+    def takes_none(self) -> bool:
+        """None is then a value of its own, such as `epochs=None`, and not a way to ask for the default."""
+        return type(None) in get_args(self.type)
+
     def checked(self, name: str, value: Any) -> Any:
+        if value is None and self.takes_none:
+            return None
         if self.about.check:
             return self.about.check(name, value)
         if self.type is bool:
@@ -97,7 +104,7 @@ def takes_options(options_class: Any, after: int = 1) -> Any:
     """Decorates a function that has `after` parameters and then `**options`, which are the fields of a dataclass.
 
     Type checkers and `help()` then show the options. Jedi finds them only if the function passes `**options` on to the
-    dataclass, directly or through other functions. An option that is None is left out, so that it takes its default.
+    dataclass, directly or through other functions. None gives an option its default, unless its type has None.
     """
     known = declared_options(options_class)
 
@@ -136,5 +143,5 @@ def _without_defaults(options_class: type[Options], given: dict[str, Any]) -> di
     return {
         name: given[name]
         for name, declared in known.items()
-        if name in given and (given[name] is not None or declared.default is MISSING)
+        if name in given and (given[name] is not None or declared.takes_none or declared.default is MISSING)
     }

@@ -76,9 +76,9 @@ def fits_in_memory(size: int) -> bool:
 def _measure(data: Dataset, options: dict[str, Any], seconds: float) -> LoaderSpeed:
     """Measures what the loader delivers on this host, and works out what limits it."""
     from cropfeed.loader.fill import make_filler
-    from cropfeed.loader.numpy_batches import Batches
+    from cropfeed.loader.front_ends.numpy_batches import Batches
 
-    filler = make_filler(mixture_of(data), TrainOptions(**options))
+    filler = make_filler(mixture_of(data), TrainOptions(**options, shard=(0, 1)))
     splits = filler.mixture.splits
 
     def counters() -> list[float]:

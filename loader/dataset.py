@@ -16,7 +16,7 @@ from cropfeed.storage.addresses import Address
 from cropfeed.transforms.image import Image
 
 if TYPE_CHECKING:
-    from cropfeed.loader.numpy_batches import Batches
+    from cropfeed.loader.front_ends.numpy_batches import Batches
 
 
 class UnknownKey(Error, KeyError):
@@ -88,7 +88,7 @@ class Dataset:
     def batches(self, **options: Any) -> "Batches":
         """Serves the batches of `cropfeed.train_dataset` as NumPy arrays."""
         from cropfeed.loader.fill import make_filler
-        from cropfeed.loader.numpy_batches import Batches
+        from cropfeed.loader.front_ends.numpy_batches import Batches
 
         return Batches(make_filler(self._mixture, TrainOptions(**options)))
 
@@ -96,7 +96,7 @@ class Dataset:
     def eval_batches(self, **options: Any) -> "Batches":
         """Serves the batches of `cropfeed.eval_dataset` as NumPy arrays."""
         from cropfeed.loader.fill import make_filler
-        from cropfeed.loader.numpy_batches import Batches
+        from cropfeed.loader.front_ends.numpy_batches import Batches
 
         return Batches(make_filler(self._mixture, EvalOptions(**options)))
 

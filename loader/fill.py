@@ -1,4 +1,4 @@
-"""Makes the batch of a pass and a step. Every front end calls this, from any number of threads.
+"""Makes the batch of a step. Every front end calls this, from any number of threads.
 
 Steps are planned in blocks, which leaves a step almost no Python to run. They are handed to a front end in runs of
 several, since a hand-over costs as much as a batch. Neither blocks, runs nor threads change a batch.
@@ -7,7 +7,9 @@ several, since a hand-over costs as much as a batch. Neither blocks, runs nor th
 import math
 import warnings
 import weakref
+from collections.abc import Callable
 from functools import lru_cache, partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +20,10 @@ from cropfeed.loader.crops import BatchWriter, CropReader
 from cropfeed.loader.degrade import Degrader
 from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.options import LoaderOptions
-from cropfeed.loader.outputs import IMAGE_NAMES, ArraySpec
+from cropfeed.loader.outputs import IMAGE_NAMES, WHITE, ArraySpec, DType, ImageFormat
 from cropfeed.loader.schedule import Samples, Schedule
 from cropfeed.loader.settings import LoaderSettings, resolve
+from cropfeed.loader.steps import Steps
 from cropfeed.messages import printable
 from cropfeed.transforms.degrade.chain import Draws
 from cropfeed.transforms.threads import usable_cores
@@ -58,26 +61,25 @@ class _PlannedBlock(NamedTuple):
     samples: Samples
     readers: dict[str, CropReader]
     draws: dict[str, Draws]
+    bounds: list[int]
+    """Where each step's batch starts among the samples, and where the last one ends."""
 
 
 class BatchFiller:
     def __init__(self, mixture: Mixture, settings: LoaderSettings) -> None:
         self.mixture, self.settings = mixture, settings
         self.schedule = Schedule(mixture, settings)
-        if self.schedule.steps is not None and settings.start_step > self.schedule.steps:
-            raise Error(
-                f"start_step={settings.start_step} is past the end: there are {self.schedule.steps} steps. "
-                "Lower it, or raise epochs."
-            )
         names = [name for name in IMAGE_NAMES if name in settings.outputs.names]
         self._degraded = [name for name in names if name != "target" and settings.degrade]
+        self.unconverted: dict[str, ImageFormat] = {}
+        """The outputs that keep their stored integers, each with the format that the front end must give it."""
         self._stored = {name: self._stored_output(name) for name in names if name not in self._degraded}
         self._degrader = Degrader(settings, mixture) if settings.degrade else None
-        first = self._plan(self.schedule.first_sample())
+        first = self._plan(self.schedule.first_sample(), [0, 1])
         if self._degrader:
             self._degrader.learn_shape(first.readers["target"].read(_FIRST), first.samples, first.draws["input"])
         self.specs = self._specs(first)
-        """The shapes and types of the flat arrays that `fill` returns."""
+        """The shapes and types of the flat arrays that `fill` returns. The number of samples is left open."""
         self.threads, self.run_length = self._choose_threads_and_run_length()
         self._steps_per_block = self.run_length * max(1, _SAMPLES_PER_BLOCK // (self.run_length * settings.batch_size))
         # The cache refers to this object weakly: a cycle would keep its buffers until a full garbage collection.
@@ -98,22 +100,26 @@ class BatchFiller:
         is_one_frame = name == "target" or (role == "input" and manifest.is_warped)
         is_window = settings.formats[role].stack == "time" or not is_one_frame
         frames = settings.frames if is_window else 1
-        writer = BatchWriter(manifest.channels[role], self.mixture.itemsizes, settings.formats[role], frames)
+        form, (itemsize, *other_itemsizes) = settings.formats[role], self.mixture.itemsizes
+        if settings.converts_later and form.dtype not in WHITE and not other_itemsizes:
+            self.unconverted[name] = form
+            stored: DType = "uint8" if itemsize == 1 else "uint16"
+            form = form._replace(dtype=stored, levels=((0,), (WHITE[stored],)))
+        writer = BatchWriter(manifest.channels[role], self.mixture.itemsizes, form, frames)
         return _StoredOutput(role, manifest.scale if role == "input" else 1, is_window, writer)
 
     def _specs(self, first: _PlannedBlock) -> dict[str, ArraySpec]:
-        count = None if self.schedule.has_short_batch else self.settings.batch_size
         size = self.schedule.size
         specs = {
-            name: output.writer.spec(count, *((side // output.scale for side in size) if size else (None, None)))
+            name: output.writer.spec(None, *((side // output.scale for side in size) if size else (None, None)))
             for name, output in self._stored.items()
         }
-        specs |= {name: self._degrader.spec(count, size is not None) for name in self._degraded if self._degrader}
+        specs |= {name: self._degrader.spec(None, size is not None) for name in self._degraded if self._degrader}
         if "key" in self.settings.outputs.names:
-            specs["key"] = ArraySpec((count,), "string")
+            specs["key"] = ArraySpec((None,), "string")
         if "info" in self.settings.outputs.names:
             info = self._info(first, _FIRST)
-            specs |= {path: ArraySpec((count, *array.shape[1:]), array.dtype.name) for path, array in info.items()}
+            specs |= {path: ArraySpec((None, *array.shape[1:]), array.dtype.name) for path, array in info.items()}
         return specs
 
     def _choose_threads_and_run_length(self) -> tuple[int, int]:
@@ -134,10 +140,14 @@ class BatchFiller:
         longest = min(batches // (threads + _RUNS_WAITING), samples // settings.batch_size)
         return threads, max(1, longest) if self.schedule.size else 1
 
-    def _plan_block(self, pass_number: int, number: int) -> _PlannedBlock:
-        return self._plan(self.schedule.samples(pass_number, number * self._steps_per_block, self._steps_per_block))
+    def _plan_block(self, steps: Steps, number: int) -> _PlannedBlock:
+        passes, firsts, ends = steps.batches(number * self._steps_per_block, self._steps_per_block)
+        sizes = ends - firsts
+        bounds = np.append(0, sizes.cumsum())
+        positions = (firsts - bounds[:-1]).repeat(sizes) + np.arange(bounds[-1])
+        return self._plan(self.schedule.samples(passes.repeat(sizes), positions), bounds.tolist())
 
-    def _plan(self, samples: Samples) -> _PlannedBlock:
+    def _plan(self, samples: Samples, bounds: list[int]) -> _PlannedBlock:
         # Each role has its boxes, and is read as a whole window if any output needs that.
         needs = {
             output.role: (samples.boxes // output.scale, output.is_window)
@@ -154,22 +164,29 @@ class BatchFiller:
             role: CropReader(self.mixture, role, samples, slice(None) if is_window else middle, boxes)
             for role, (boxes, is_window) in needs.items()
         }
-        return _PlannedBlock(samples, readers, draws)
+        return _PlannedBlock(samples, readers, draws, bounds)
 
-    def runs_from(self, first_step: int) -> range:
-        """Returns the numbers of the runs of `run_length` steps that remain."""
-        end = _ENDLESS if self.schedule.steps is None else self.schedule.steps
-        return range(first_step // self.run_length, -(-end // self.run_length) if first_step < end else 0)
+    def runs(self, steps: Steps) -> range:
+        """Returns the first step of each run."""
+        return range(0, _ENDLESS if steps.count is None or steps.goes_on else steps.count, self.run_length)
 
-    def fill_run(self, pass_number: int, first_step: int, run: int) -> dict[str, np.ndarray]:
-        """Returns the batches of a run end to end, without those before `first_step`."""
-        step = max(first_step, run * self.run_length)
-        return self.fill(pass_number, step, (run + 1) * self.run_length - step)
+    def fill(self, steps: Steps, step: int, count: int = 1) -> dict[str, np.ndarray]:
+        """Returns the batches of consecutive steps of one run, end to end."""
+        return self._fill(*self._locate(steps, step, count))
 
-    def fill(self, pass_number: int, step: int, steps: int = 1) -> dict[str, np.ndarray]:
+    def fill_run(self, steps: Steps, step: int) -> list[dict[str, np.ndarray]]:
+        """Returns the batches of the run that starts at `step`, each by itself."""
+        block, bounds = self._locate(steps, step, self.run_length)
+        run, first = self._fill(block, bounds).items(), bounds[0]
+        return [{name: array[start - first : end - first] for name, array in run} for start, end in pairwise(bounds)]
+
+    def _locate(self, steps: Steps, step: int, count: int) -> tuple[_PlannedBlock, list[int]]:
         number, place = divmod(step, self._steps_per_block)
-        samples, readers, draws = block = self._block(pass_number, number)
-        part = slice(place * self.settings.batch_size, (place + steps) * self.settings.batch_size)
+        block = self._block(steps, number)
+        return block, block.bounds[place : place + count + 1]
+
+    def _fill(self, block: _PlannedBlock, bounds: list[int]) -> dict[str, np.ndarray]:
+        (samples, readers, draws, _), part = block, slice(bounds[0], bounds[-1])
         crops = {role: reader.read(part) for role, reader in readers.items()}
         height, width = samples.served_size(part.start)
         arrays = {}
@@ -199,9 +216,14 @@ class BatchFiller:
         return info
 
 
-def make_filler(opened: Mixture, options: LoaderOptions) -> BatchFiller:
-    """Leads from options to batches. A public function calls this directly, so that warnings point at its caller."""
-    settings = resolve(options, opened.datasets)
+def make_filler(
+    opened: Mixture, options: LoaderOptions, adjust: Callable[[LoaderSettings], LoaderSettings] = lambda same: same
+) -> BatchFiller:
+    """Leads from options to batches. A public function calls this directly, so that warnings point at its caller.
+
+    `adjust` lets a front end change the settings.
+    """
+    settings = adjust(resolve(options, opened.datasets))
     filler = BatchFiller(opened.for_purpose(options.split, "training" if settings.training else "evaluation"), settings)
     for problem in filler.schedule.left_out if options.small is None else ():
         warnings.warn(printable(f'{problem} They are left out; small="skip" silences this.'), stacklevel=4)

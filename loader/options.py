@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
@@ -57,10 +58,19 @@ def _dtype(name: str, dtype: Any) -> str:
 
 
 def _normalize(name: str, value: Any) -> Any:
-    if not isinstance(value, str | os.PathLike) and value not in (True, False):
-        # Only the type is shown, since an address inside the value may hold a secret.
-        raise Error(f"{name} cannot be of type {type(value).__name__}. Give True, or the path of a dataset.")
-    return value
+    if isinstance(value, str | os.PathLike | bool | np.bool_ | int):
+        return value if isinstance(value, str | os.PathLike) else checks.flag(name, value)
+    with suppress(TypeError, ValueError):
+        mean, std = np.broadcast_arrays(*(np.asarray(part, float).ravel() for part in value))
+        if mean.size and np.isfinite([mean, std]).all() and (std > 0).all():
+            if np.abs(mean).max() > 1 or std.max() > 1:
+                raise Error(f"{name} takes a mean and a std on 0..1. If yours are on 0..255, divide both by 255.")
+            return tuple(mean.tolist()), tuple(std.tolist())
+    # Only the type is shown, since an address inside the value may hold a secret.
+    raise Error(
+        f"{name} cannot be this value of type {type(value).__name__}. Give True, the path of a dataset, or "
+        "(mean, std), where each is a number or has one for each channel, and std is above 0."
+    )
 
 
 _Crop = Annotated[
@@ -72,6 +82,10 @@ _Crop = Annotated[
     ),
 ]
 _BatchSize = Annotated[int, Option("The number of samples in a batch on each host.", whole_number_from(1, 1 << 20))]
+Epochs = Annotated[
+    int | None, Option("How often a pass shows each example. None is endless.", whole_number_from(1, 1 << 30))
+]
+Layout = Annotated[AxisOrder, Option("Whether the channels come last or first.")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,11 +98,26 @@ class LoaderOptions(Options):
         str | None, Option("The split to read. Training takes train; evaluation takes val, test or the only one.")
     ] = None
     seed: Annotated[int, Option("Decides the order, the crops and the noise.", whole_number_from(0, 2**64 - 1))] = 0
-    start_step: Annotated[int, Option("Resumes with the batch of this step.", whole_number_from(0, 1 << 36))] = 0
+    start_step: Annotated[int | None, Option("Resumes with the batch of this step.", whole_number_from(0, 1 << 36))] = (
+        None
+    )
+    start_sample: Annotated[
+        int | None,
+        Option(
+            "Resumes after this many samples of the pass, counted over all hosts. Unlike start_step, it stays right "
+            "if the batch size or the number of hosts changes.",
+            whole_number_from(0, 1 << 56),
+        ),
+    ] = None
     drop_remainder: Annotated[bool, Option("Leaves out the last batch if it is short.")] = False
     shard: Annotated[
-        tuple[int, int], Option("This host's (index, count). It gets every count-th batch of the stream.", _shard)
-    ] = (0, 1)
+        tuple[int, int] | None,
+        Option(
+            "This host's (index, count). It gets every count-th batch of the stream. In training, except with tf.data, "
+            "the default is this process's rank, and (0, 1) gives it the whole stream.",
+            _shard,
+        ),
+    ] = None
     degrade: Annotated[
         "Degrade | None",
         Option(
@@ -113,10 +142,14 @@ class LoaderOptions(Options):
         Option("The values of black and white. The default is (0, 1), or an integer type's range.", checks.interval),
     ] = None
     normalize: Annotated[
-        bool | Address,
-        Option("Standardizes by the statistics of this dataset if True, or else of the one at this path.", _normalize),
+        bool | Address | tuple[float | Sequence[float], float | Sequence[float]],
+        Option(
+            "Standardizes by a (mean, std) on 0..1, by the statistics of this dataset if True, or by those of the "
+            "dataset at this path.",
+            _normalize,
+        ),
     ] = False
-    layout: Annotated[AxisOrder, Option("Whether the channels come last or first.")] = "NHWC"
+    layout: Layout = "NHWC"
     small: Annotated[
         Literal["error", "skip"] | None,
         Option(
@@ -149,9 +182,7 @@ class LoaderOptions(Options):
 class TrainOptions(LoaderOptions):
     crop: _Crop = field()
     batch_size: _BatchSize = field()
-    epochs: Annotated[
-        int | None, Option("How often a pass shows each example. None is endless.", whole_number_from(1, 1 << 30))
-    ] = None
+    epochs: Epochs = None
     start_pass: Annotated[int | None, Option("Resumes in this pass.", checks.whole_number)] = None
     shuffle: Annotated[bool, Option("Shows each epoch in a new order, and not in the order of the keys.")] = True
     augment: Annotated[

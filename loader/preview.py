@@ -10,6 +10,7 @@ from cropfeed import checks
 from cropfeed.loader.fill import make_filler
 from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.options import TrainOptions, usual_crop
+from cropfeed.loader.steps import Steps
 
 _WIDEST = 1600
 _LEAST_SIDE = 128
@@ -30,7 +31,8 @@ def draw_preview(mixture: Mixture, options: dict[str, Any]) -> bytes:
     serves_pairs = all("outputs" not in split.manifest.loader_defaults for split in mixture.splits)
     has_input = "input" in manifest.channels or options.get("degrade") or serves_pairs
     outputs: Any = ("input", "target", "key") if has_input else ("target", "key")
-    batch = make_filler(mixture, TrainOptions(**options, dtype="uint8", outputs=outputs)).fill(0, 0)
+    filler = make_filler(mixture, TrainOptions(**options, dtype="uint8", outputs=outputs))
+    batch = filler.fill(Steps(0, 0, None, filler.settings.batch_size, (0, 1), "serve"), 0)
     channels, (height, width) = manifest.channels["target"], batch["target"].shape[1:3]
     zoom = -(-_LEAST_SIDE // max(height, width))
     size = (width * zoom, height * zoom)

@@ -1,16 +1,16 @@
-"""Decides what each step shows: its examples, boxes and orientations.
+"""Decides what each sample shows: its example, box and orientation.
 
-The samples of a pass form one stream, and a batch is a range of positions in it. What stands at a position is a pure
-function of the settings, the pass and the position, so any step can be made without those before it.
+What stands at a position of a pass is a pure function of the settings, the pass and the position, so any step can be
+made without those before it.
 """
 
-import itertools
+import hashlib
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from cropfeed.errors import Error
 from cropfeed.loader.crop_kernel import HFLIP, TRANSPOSE, VFLIP
 from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.settings import LoaderSettings
@@ -71,41 +71,24 @@ class Schedule:
         self._sizes = [index.count for index in self._indexes]
         self.size = settings.crop or common_size(mixture.splits, turns, settings.batch_size, settings.scale)
         """The size of every served target, or None if it varies."""
-        self._end = self._end_of_stream()
-        host, hosts = settings.shard
-        self.steps = None if self._end is None else len(range(host, -(-self._end // settings.batch_size), hosts))
-        """The number of this host's steps in a pass, or None if it is endless."""
-        self.has_short_batch = self._end is not None and self._end % settings.batch_size > 0
+        self.epoch_size = sum(self._sizes)
 
-    def _end_of_stream(self) -> int | None:
-        settings = self._settings
-        if settings.epochs is None:
-            return None
-        total, hosts = sum(self._sizes) * settings.epochs, settings.shard[1]
-        # A host that ran out of batches before the others would hang them.
-        is_shared = settings.training and hosts > 1
-        unit = settings.batch_size * (hosts if is_shared else 1) if is_shared or settings.drop_remainder else 1
-        if total < unit:
-            raise Error(
-                f"{total:,} samples do not fill one batch of batch_size={settings.batch_size} on {hosts} host(s). "
-                "Use a smaller batch_size" + (", or more epochs." if settings.training else ".")
-            )
-        return total // unit * unit
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of all that the order of an epoch depends on, apart from the options."""
+        found = hashlib.sha256(repr(self._mixture.weights).encode())
+        for split, index in zip(self._mixture.splits, self._indexes, strict=True):
+            found.update(split.index.key_text.data)
+            found.update(index.runs.tobytes())
+        return found.hexdigest()[:16]
 
     def first_sample(self) -> Samples:
         """Returns the start of the whole stream, which even a host without steps can look at."""
-        return self._samples_at(0, np.zeros(1, np.int64))
+        return self.samples(np.zeros(1, np.int64), np.zeros(1, np.int64))
 
-    def samples(self, pass_number: int, first_step: int, steps: int) -> Samples:
-        settings = self._settings
-        index, hosts = settings.shard
-        batches = np.arange(first_step, first_step + steps) * hosts + index
-        positions = (batches[:, None] * settings.batch_size + np.arange(settings.batch_size)).ravel()
-        return self._samples_at(pass_number, positions if self._end is None else positions[positions < self._end])
-
-    def _samples_at(self, pass_number: int, positions: np.ndarray) -> Samples:
+    def samples(self, pass_numbers: np.ndarray, positions: np.ndarray) -> Samples:
         settings, scale = self._settings, self._settings.scale
-        key = derive(settings.seed & (1 << 63) - 1, settings.seed >> 63, pass_number)
+        key = derive(settings.seed & (1 << 63) - 1, settings.seed >> 63, pass_numbers)
         order, weights = derive(key, 0), self._mixture.weights
         if settings.training and len(weights) > 1:
             datasets, examples = _weighted_examples_at(positions, order, self._sizes, weights, settings.shuffle)
@@ -161,7 +144,7 @@ def _shuffled(
     shuffled = np.empty_like(examples)
     for dataset, size in enumerate(sizes):
         ours = datasets == dataset
-        shuffled[ours] = permuted(examples[ours], size, derive(key, 1 + dataset, cycles[ours]))
+        shuffled[ours] = permuted(examples[ours], size, derive(key[ours], 1 + dataset, cycles[ours]))
     return shuffled
 
 
@@ -193,26 +176,3 @@ def _share_by_weight(
         # From here on, only the positions that this dataset left are counted.
         start, length, place = start - first, length - share, place - earlier
     return datasets, draws
-
-
-class Passes:
-    """Numbers the iterations over a dataset, so that none replays another."""
-
-    def __init__(self, settings: LoaderSettings) -> None:
-        self._settings = settings
-        self._begun = itertools.count()
-        # Without start_pass, an endless dataset is taken to be one long pass. Keras may peek at it before it trains,
-        # so the next iteration must not go back to steps that the earlier run has had.
-        is_one_pass = not settings.training or (settings.epochs is None and settings.start_pass is None)
-        self.later_first_step = settings.start_step if is_one_pass else 0
-        self.next_first_step = settings.start_step
-
-    def __reduce__(self) -> tuple[type, tuple[LoaderSettings]]:
-        return Passes, (self._settings,)
-
-    def begin(self) -> tuple[int, int]:
-        """Returns the number of the next pass, and its first step."""
-        earlier = next(self._begun)
-        self.next_first_step = self.later_first_step
-        number = (self._settings.start_pass or 0) + earlier if self._settings.training else 0
-        return number, self.later_first_step if earlier else self._settings.start_step

@@ -11,10 +11,10 @@ from cropfeed.errors import Error
 from cropfeed.loader.mixture import Component, read_manifests
 from cropfeed.loader.options import LoaderOptions, TrainOptions
 from cropfeed.loader.outputs import ImageFormat, Levels, Outputs
+from cropfeed.loader.steps import Remainder
 from cropfeed.messages import option
 from cropfeed.records.manifest import Manifest
 from cropfeed.records.statistics import LEAST_STD, require_statistics
-from cropfeed.results import RoleStatistics
 
 _USUAL_FRAMES = 3
 _PAIR = ("input", "target")
@@ -28,9 +28,11 @@ class LoaderSettings:
     crop: tuple[int, int] | None
     batch_size: int
     seed: int
-    start_step: int
+    start_step: int | None
+    start_sample: int | None
     drop_remainder: bool
-    shard: tuple[int, int]
+    shard: tuple[int, int] | None
+    """It is None where the process's rank decides."""
     degrade: Any
     """It is None where the stored input is served, and () where the input is the target as it is."""
     scale: int
@@ -46,6 +48,16 @@ class LoaderSettings:
     shuffle: bool = False
     frames: int = 1
     mirrors_ends: bool = False
+    shares_remainder: bool = False
+    """Training hosts may have batches of different sizes at the end of a pass."""
+    converts_later: bool = False
+    """The front end can turn stored integers into floats itself, on a device."""
+
+    def remainder(self, hosts: int) -> Remainder:
+        # In training, a host that ran out of batches before the others would hang them.
+        if not self.training or hosts == 1:
+            return "drop_batch" if self.drop_remainder else "serve"
+        return "share" if self.shares_remainder and not self.drop_remainder else "drop_step"
 
 
 def resolve(options: LoaderOptions, datasets: list[Component]) -> LoaderSettings:
@@ -54,14 +66,17 @@ def resolve(options: LoaderOptions, datasets: list[Component]) -> LoaderSettings
     # A degradation is there to make an input, whatever the recipe serves by itself.
     outputs = Outputs(options.outputs or (not options.degrade and _shared_default(datasets, "outputs")) or _PAIR)
     levels = _levels(options, datasets)
+    if options.start_step and options.start_sample:
+        raise Error("start_step and start_sample both say where to resume. Give one of them.")
     settings = LoaderSettings(
         training=training,
         crop=_crop(options.crop, scale),
         batch_size=options.batch_size,
         seed=options.seed,
         start_step=options.start_step,
+        start_sample=options.start_sample,
         drop_remainder=options.drop_remainder,
-        shard=options.shard,
+        shard=options.shard or (None if training else (0, 1)),
         degrade=_degrade(options.degrade, datasets, outputs, training),
         scale=scale,
         outputs=outputs,
@@ -168,6 +183,8 @@ def _levels(options: LoaderOptions, datasets: list[Component]) -> dict[str, Leve
         return dict.fromkeys(_PAIR, ((low,), (high,)))
     if options.value_range or options.dtype.startswith("uint"):
         raise Error("normalize takes the place of value_range, and needs a float dtype. Leave out one of them.")
+    if isinstance(options.normalize, tuple):
+        return dict.fromkeys(_PAIR, _standardized(*np.atleast_1d(*options.normalize)))
     source, *others = (
         read_manifests(options.normalize) if isinstance(options.normalize, str | os.PathLike) else datasets
     )
@@ -175,11 +192,15 @@ def _levels(options: LoaderOptions, datasets: list[Component]) -> dict[str, Leve
         raise Error("normalize=True cannot tell which of these datasets' statistics count. Give that one's path.")
     found = require_statistics(source.storage, source.manifest)
     # An input that is not stored there is like the target.
-    return {"input": _standardized(found.get("input", found["target"])), "target": _standardized(found["target"])}
+    roles = {"input": found.get("input", found["target"]), "target": found["target"]}
+    return {
+        name: _standardized(role["mean"], [1 if std < LEAST_STD else std for std in role["std"]])
+        for name, role in roles.items()
+    }
 
 
-def _standardized(role: RoleStatistics) -> Levels:
-    pairs = [(mean, 1 if std < LEAST_STD else std) for mean, std in zip(role["mean"], role["std"], strict=True)]
+def _standardized(means: Iterable[float], stds: Iterable[float]) -> Levels:
+    pairs = [(float(mean), float(std)) for mean, std in zip(means, stds, strict=True)]
     return tuple(-mean / std for mean, std in pairs), tuple((1 - mean) / std for mean, std in pairs)
 
 

@@ -49,6 +49,8 @@ class WindowIndex:
         counts = self._lengths if mirrors else np.maximum(self._lengths - frames + 1, 0)
         self._windows_before = np.cumsum(counts) - counts
         self.count = int(counts.sum())
+        self.runs = np.stack([self._firsts, counts]).astype("<i8")
+        """The first example of each run, and its number of windows."""
         if not self.count:
             raise Error(
                 f"frames={frames} is more than any clip in {where} has between its ends, "

@@ -105,10 +105,10 @@ def test_the_length_is_that_of_the_next_iteration(x2, start_step):
     assert same(evaluation[0], data.eval_batches(crop=8, batch_size=2)[0])
 
 
-def test_a_peek_does_not_send_one_long_pass_back_to_its_start(x2):
+def test_a_few_batches_before_the_loop_do_not_send_one_long_pass_back_to_its_start(x2):
     data, options = cropfeed.open(x2), {"crop": 8, "batch_size": 2}
     unbroken, resumed = data.batches(**options), data.batches(**options, start_step=3)
-    next(iter(unbroken)), next(iter(resumed))
+    list(islice(unbroken, 2)), list(islice(resumed, 2))
     assert same(list(islice(resumed, 2)), list(islice(unbroken, 3, 5)))
 
 

@@ -17,6 +17,7 @@ import tensorflow as tf
 from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 
 from cropfeed.loader.fill import BatchFiller
+from cropfeed.loader.passes import Passes
 from cropfeed.records.memory import BufferPool
 from cropfeed.transforms.threads import check_not_forked
 
@@ -58,9 +59,9 @@ def _shared(content: bytes) -> bytes:
     return content
 
 
-def tie_to_dataset(filler: BatchFiller, dataset: tf.data.Dataset) -> None:
+def tie_to_dataset(filler: BatchFiller, passes: Passes, dataset: tf.data.Dataset) -> None:
     """Datasets that are derived from this one, and their iterators, refer to it and so keep the filler too."""
-    dataset._cropfeed_filler = filler
+    dataset._cropfeed = filler, passes
 
 
 def tie_to_pass(filler: BatchFiller, values: list[int]) -> np.ndarray:
@@ -72,11 +73,13 @@ def tie_to_pass(filler: BatchFiller, values: list[int]) -> np.ndarray:
     return array
 
 
-def _fillers_of(dataset: tf.data.Dataset) -> Iterator[BatchFiller]:
-    if hasattr(dataset, "_cropfeed_filler"):
-        yield dataset._cropfeed_filler
-    for source in dataset._inputs():
-        yield from _fillers_of(source)
+def tied_to(dataset: tf.data.Dataset) -> Iterator[tuple[BatchFiller, Passes]]:
+    """Finds the loaders that a dataset is derived from."""
+    if hasattr(dataset, "_cropfeed"):
+        yield dataset._cropfeed
+    else:
+        for source in dataset._inputs():
+            yield from tied_to(source)
 
 
 def _refuse_inherited_iterators() -> None:
@@ -84,7 +87,7 @@ def _refuse_inherited_iterators() -> None:
     # Every instance refers to its class.
     for iterator in gc.get_referrers(OwnedIterator) if _started else ():
         dataset = getattr(iterator, "_dataset", None) if isinstance(iterator, OwnedIterator) else None
-        if dataset is not None and any(filler in _started for filler in _fillers_of(dataset)):
+        if dataset is not None and any(filler in _started for filler, _ in tied_to(dataset)):
             iterator._next_internal = partial(check_not_forked, os.getppid())
             # Freeing it would wait for the missing threads too, even at exit, so it is never freed.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(iterator))

@@ -1,0 +1,132 @@
+"""The tf.data front end: it maps the numbers of runs through the batch filler."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from cropfeed.loader.fill import BatchFiller, make_filler
+from cropfeed.loader.front_ends.tf_lifetime import WeakFiller, tie_to_dataset, tie_to_pass, unless_exiting
+from cropfeed.loader.mixture import Addresses, Mixture, read_manifests
+from cropfeed.loader.options import CachedEvalOptions, CachedTrainOptions
+from cropfeed.loader.passes import Passes
+from cropfeed.loader.settings import LoaderSettings
+from cropfeed.options import takes_options
+from cropfeed.records.index import key_bytes
+from cropfeed.transforms.threads import usable_cores
+
+_as_written = tf.autograph.experimental.do_not_convert
+
+
+@takes_options(CachedTrainOptions)
+def train_dataset(path: Addresses, **options: Any) -> tf.data.Dataset:
+    """Serves random, aligned crops. By default they are an endless, shuffled stream of `(input, target)` on 0..1.
+
+        train = cropfeed.train_dataset("data/x4", crop=192, batch_size=16)
+
+    `path` is a dataset, a list of datasets, or a dict of datasets and weights. Each iteration is a new pass.
+    """
+    checked = CachedTrainOptions(**options)
+    datasets = read_manifests(path, checked.cache, checked.cache_size)
+    return _as_tf_data(make_filler(Mixture(datasets, checked.split, "training"), checked, _without_rank))
+
+
+@takes_options(CachedEvalOptions)
+def eval_dataset(path: Addresses, **options: Any) -> tf.data.Dataset:
+    """Serves whole images or centre crops, once and in the order of their keys. Every iteration is the same."""
+    checked = CachedEvalOptions(**options)
+    datasets = read_manifests(path, checked.cache, checked.cache_size)
+    return _as_tf_data(make_filler(Mixture(datasets, checked.split, "evaluation"), checked))
+
+
+def _without_rank(settings: LoaderSettings) -> LoaderSettings:
+    """tf.distribute divides a dataset among the hosts itself."""
+    return replace(settings, shard=settings.shard or (0, 1))
+
+
+def _as_tf_data(filler: BatchFiller) -> tf.data.Dataset:
+    settings, passes = filler.settings, Passes(filler.settings, filler.schedule.epoch_size)
+    first, usual = passes.upcoming(), passes.usual()
+    is_full = not (first.has_short_batch or usual.has_short_batch)
+    dataset = _runs_of_batches(filler, passes, settings.batch_size if is_full and filler.run_length == 1 else None)
+    if filler.run_length > 1:
+        # This slices without copying.
+        dataset = dataset.rebatch(settings.batch_size, drop_remainder=is_full)
+    if usual.count is None:
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
+    elif first.count != usual.count:
+        dataset = _with_length(dataset, usual.count)
+    else:
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(usual.count))
+    tuning = tf.data.Options()
+    # Batches are made ahead already. One more queue only costs a thread switch for each, and memory.
+    tuning.experimental_optimization.inject_prefetch = False
+    if usual.shard[1] > 1:
+        tuning.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
+    dataset = dataset.with_options(tuning)
+    tie_to_dataset(filler, passes, dataset)
+    return dataset
+
+
+def _with_length(dataset: tf.data.Dataset, steps: int) -> tf.data.Dataset:
+    """Gives a dataset the length of a whole pass, though its first pass is shorter.
+
+    Without a length, Keras takes that of the first epoch for all the others. `assert_cardinality` would fail on the
+    short pass. But tf.data takes a choice to be endless if one of its datasets is, even one that is never chosen.
+    """
+    first = tf.data.Dataset.from_tensors(tf.constant(0, tf.int64)).repeat()
+    return tf.data.Dataset.choose_from_datasets([dataset, dataset.repeat()], first).take(steps)
+
+
+def _runs_of_batches(filler: BatchFiller, passes: Passes, length: int | None) -> tf.data.Dataset:
+    # The functions below must not refer to `filler` itself.
+    specs, weak = filler.specs, WeakFiller(filler)
+    outputs, threads, run_length = filler.settings.outputs, filler.threads, filler.run_length
+    # Whether a prefetch asks for a second batch can depend on timing, so start_step keeps to its simpler rule.
+    sees_looks = filler.settings.start_sample is not None
+
+    def begin_pass() -> np.ndarray:
+        steps, held = unless_exiting(lambda: (passes.begin(sees_looks), weak.get()))
+        return tie_to_pass(held, [steps.pass_number, steps.first_sample, held.runs(steps).stop])
+
+    def confirm(begun: np.ndarray) -> np.int64:
+        unless_exiting(lambda: passes.confirm(passes.steps(*begun[:2].tolist())))
+        return np.int64(0)
+
+    def fill(begun: np.ndarray, step: np.ndarray, count: np.ndarray) -> list[np.ndarray]:
+        arrays = unless_exiting(lambda: weak.get().fill(passes.steps(*begun[:2].tolist()), int(step), int(count)))
+        if "key" in arrays:
+            arrays["key"] = np.array([key_bytes(key) for key in arrays["key"]], object)
+        return [arrays[name] for name in specs]
+
+    def make_runs(begun: tf.Tensor, first: Any, end: Any, count: int) -> tf.data.Dataset:
+        def make_run(step: tf.Tensor) -> Any:
+            tensors = tf.numpy_function(fill, [begun, step, count], [tf.as_dtype(one.dtype) for one in specs.values()])
+            for tensor, spec in zip(tensors, specs.values(), strict=True):
+                tensor.set_shape((length, *spec.shape[1:]))
+            return outputs.arrange(dict(zip(specs, tensors, strict=True)))
+
+        # TensorFlow's own pool has a thread for each core, which is too few for calls that mostly wait.
+        waits = threads > usable_cores()
+        steps = tf.data.Dataset.range(first, tf.minimum(begun[2], end), count)
+        return steps.map(_as_written(make_run), threads + 1, deterministic=True, use_unbounded_threadpool=waits)
+
+    def make_pass(_: tf.Tensor) -> tf.data.Dataset:
+        begun = tf.ensure_shape(tf.numpy_function(begin_pass, [], tf.int64), [3])
+        if not sees_looks:
+            return make_runs(begun, 0, begun[2], run_length)
+
+        def after_first_batch(_: tf.Tensor) -> tf.data.Dataset:
+            one = tf.ensure_shape(tf.numpy_function(confirm, [begun], tf.int64), []) + 1
+            return make_runs(begun, one, run_length, 1).concatenate(make_runs(begun, run_length, begun[2], run_length))
+
+        return make_runs(begun, 0, 1, 1).concatenate(_once(after_first_batch))
+
+    return _once(make_pass)
+
+
+def _once(make: Callable[[tf.Tensor], tf.data.Dataset]) -> tf.data.Dataset:
+    """Calls `make` in each iteration, when its first element is asked for."""
+    return tf.data.Dataset.range(1).flat_map(_as_written(make))
