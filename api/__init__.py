@@ -13,9 +13,8 @@ from cropfeed.errors import BadExample, BadExamples, DamagedDataset, Error
 from cropfeed.results import AuditResult, BuildReport, Finding, Statistics
 
 if TYPE_CHECKING:
-    from cropfeed.loader.dataset import Dataset, open
+    from cropfeed.loader.dataset import Dataset, eval_dataset, open, train_dataset
     from cropfeed.loader.front_ends.numpy_batches import Batches
-    from cropfeed.loader.front_ends.tf_data import eval_dataset, train_dataset
     from cropfeed.loader.outputs import to_float
     from cropfeed.pipelines.audit import audit
     from cropfeed.pipelines.build import build
@@ -34,10 +33,9 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _MODULES = {
-    "loader.dataset": ("Dataset", "open"),
+    "loader.dataset": ("Dataset", "eval_dataset", "open", "train_dataset"),
     "loader.front_ends.numpy_batches": ("Batches",),
     "loader.outputs": ("to_float",),
-    "loader.front_ends.tf_data": ("eval_dataset", "train_dataset"),
     "pipelines.audit": ("audit",),
     "pipelines.build": ("build",),
     "pipelines.stats": ("stats",),

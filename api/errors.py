@@ -43,6 +43,20 @@ class BadExamples(Error):
         self.report = report
 
 
+class MissingExtra(Error, ImportError):
+    """A library that only some users need is not installed."""
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Surrounds the imports of an optional library, to say what to install if one is missing."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        remedy = f"Install cropfeed's extra `{extra}`: pip install 'cropfeed[{extra}]'"
+        raise MissingExtra(f"{purpose} needs the package {error.name}. {remedy}") from None
+
+
 @contextmanager
 def explain_os_errors() -> Iterator[None]:
     """Turns a full disk or a missing permission into an `Error`, since only the user can fix those."""

@@ -1,17 +1,19 @@
-"""Super-resolution in PyTorch, without TensorFlow. Batches cross to the device as bytes, and become floats there.
+"""Super-resolution in PyTorch, on one device or on several.
 
 Usage: python examples/torch_super_resolution.py DATA CHECKPOINT [STEPS]
+       torchrun --nproc-per-node 4 examples/torch_super_resolution.py DATA CHECKPOINT [STEPS]
 """
 
+import os
 import sys
 from itertools import islice
 from pathlib import Path
 
 import torch
 from scores import held_out, print_scores
-from torch import nn
+from torch import distributed, nn
 
-import cropfeed
+import cropfeed.torch
 
 
 class Enlarger(nn.Module):
@@ -25,31 +27,40 @@ class Enlarger(nn.Module):
         return self.plain(images) + 0.1 * self.change(images - 0.5)
 
 
+@torch.no_grad()
+def score(network: nn.Module, path: str) -> None:
+    network.cpu()
+    val = cropfeed.torch.eval_loader(held_out(path), layout="NHWC")
+    print_scores(lambda low: network(low.permute(0, 3, 1, 2)).permute(0, 2, 3, 1), val)
+
+
 def main(path: str, checkpoint: str, steps: str = "2000") -> None:
     torch.manual_seed(0)
-    data, device = cropfeed.open(path), "cuda" if torch.cuda.is_available() else "cpu"
-    model = Enlarger(data.scale).to(device)
-    optimizer, done = torch.optim.Adam(model.parameters(), 2e-3), 0
-    if Path(checkpoint).exists():
-        weights, moments, done = torch.load(checkpoint)
-        model.load_state_dict(weights)
-        optimizer.load_state_dict(moments)
+    scale, is_first_rank = cropfeed.open(path).scale, os.environ.get("RANK", "0") == "0"
+    device = f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if torch.cuda.is_available() else "cpu"
+    network = model = Enlarger(scale).to(device)
+    if distributed.is_torchelastic_launched():
+        distributed.init_process_group()
+        model = nn.parallel.DistributedDataParallel(network)
 
-    # Iterating works ahead on threads, so no DataLoader is needed.
-    batches = data.batches(crop=16 * data.scale, batch_size=16, dtype="uint8", layout="NCHW", start_step=done)
-    for step, batch in enumerate(islice(batches, max(int(steps) - done, 0)), done + 1):
-        low, high = (cropfeed.to_float(torch.from_numpy(images).to(device)) for images in batch)
+    # Each rank gets its own samples. They cross to the device as bytes, and become floats there.
+    train = cropfeed.torch.train_loader(path, crop=16 * scale, batch_size=16, epochs=None, device=device)
+    optimizer, done = torch.optim.Adam(network.parameters(), 2e-3), 0
+    parts = {"model": network, "optimizer": optimizer, "data": train}
+    if Path(checkpoint).exists():
+        saved = torch.load(checkpoint, device)
+        done = saved["step"]
+        for name, part in parts.items():
+            part.load_state_dict(saved[name])
+
+    for step, (low, high) in enumerate(islice(train, max(int(steps) - done, 0)), done + 1):
         optimizer.zero_grad()
         nn.functional.l1_loss(model(low), high).backward()
         optimizer.step()
-        if step % 500 == 0 or step == int(steps):
-            torch.save((model.state_dict(), optimizer.state_dict(), step), checkpoint)
-
-    @torch.no_grad()
-    def enlarge(low: object) -> torch.Tensor:
-        return model(torch.as_tensor(low, device=device).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).cpu()
-
-    print_scores(enlarge, cropfeed.open(held_out(path)).eval_batches())
+        if is_first_rank and (step % 500 == 0 or step == int(steps)):
+            torch.save({"step": step} | {name: part.state_dict() for name, part in parts.items()}, checkpoint)
+    if is_first_rank:
+        score(network, path)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Opens a built dataset without TensorFlow. Numba is imported only once batches are asked for."""
+"""Opens a built dataset. Numba is imported only once batches are asked for, and TensorFlow only for tf.data."""
 
 import operator
 from collections.abc import Iterator
@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from cropfeed import checks
-from cropfeed.errors import Error
+from cropfeed.errors import Error, needs_extra
 from cropfeed.loader.mixture import Addresses, Mixture, read_manifests
-from cropfeed.loader.options import EvalOptions, TrainOptions
+from cropfeed.loader.options import CachedEvalOptions, CachedTrainOptions, EvalOptions, TrainOptions
 from cropfeed.loader.settings import resolve
 from cropfeed.loader.windows import WindowIndex
 from cropfeed.options import takes_options
@@ -16,6 +16,8 @@ from cropfeed.storage.addresses import Address
 from cropfeed.transforms.image import Image
 
 if TYPE_CHECKING:
+    import tensorflow as tf
+
     from cropfeed.loader.front_ends.numpy_batches import Batches
 
 
@@ -121,3 +123,38 @@ def open(
     `cache` is a local folder that keeps up to `cache_size` megabytes of a remote dataset.
     """
     return Dataset(path, split, cache, cache_size)
+
+
+@takes_options(CachedTrainOptions)
+def train_dataset(path: Addresses, **options: Any) -> "tf.data.Dataset":
+    """Serves random, aligned crops. By default they are an endless, shuffled stream of `(input, target)` on 0..1.
+
+        train = cropfeed.train_dataset("data/x4", crop=192, batch_size=16)
+
+    `path` is a dataset, a list of datasets, or a dict of datasets and weights. Each iteration is a new pass.
+    """
+    from cropfeed.loader.fill import make_filler
+
+    with needs_extra("tensorflow", "train_dataset"):
+        from cropfeed.loader.front_ends.tf_data import as_tf_data
+
+    checked = CachedTrainOptions(**options)
+    # The rank is not looked for, since tf.distribute divides a dataset among the hosts itself.
+    return as_tf_data(make_filler(open_for(path, checked), checked, shard=checked.shard or (0, 1)))
+
+
+@takes_options(CachedEvalOptions)
+def eval_dataset(path: Addresses, **options: Any) -> "tf.data.Dataset":
+    """Serves whole images or centre crops, once and in the order of their keys. Every iteration is the same."""
+    from cropfeed.loader.fill import make_filler
+
+    with needs_extra("tensorflow", "eval_dataset"):
+        from cropfeed.loader.front_ends.tf_data import as_tf_data
+
+    checked = CachedEvalOptions(**options)
+    return as_tf_data(make_filler(open_for(path, checked), checked))
+
+
+def open_for(path: Addresses, options: CachedTrainOptions | CachedEvalOptions) -> Mixture:
+    datasets = read_manifests(path, options.cache, options.cache_size)
+    return Mixture(datasets, options.split, "training" if isinstance(options, TrainOptions) else "evaluation")

@@ -7,10 +7,10 @@ several, since a hand-over costs as much as a batch. Neither blocks, runs nor th
 import math
 import warnings
 import weakref
-from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -216,14 +216,12 @@ class BatchFiller:
         return info
 
 
-def make_filler(
-    opened: Mixture, options: LoaderOptions, adjust: Callable[[LoaderSettings], LoaderSettings] = lambda same: same
-) -> BatchFiller:
+def make_filler(opened: Mixture, options: LoaderOptions, **changes: Any) -> BatchFiller:
     """Leads from options to batches. A public function calls this directly, so that warnings point at its caller.
 
-    `adjust` lets a front end change the settings.
+    `changes` are the settings that a front end decides.
     """
-    settings = adjust(resolve(options, opened.datasets))
+    settings = replace(resolve(options, opened.datasets), **changes)
     filler = BatchFiller(opened.for_purpose(options.split, "training" if settings.training else "evaluation"), settings)
     for problem in filler.schedule.left_out if options.small is None else ():
         warnings.warn(printable(f'{problem} They are left out; small="skip" silences this.'), stacklevel=4)

@@ -11,7 +11,7 @@ import numpy as np
 from cropfeed import checks
 from cropfeed.checks import whole_number_from
 from cropfeed.errors import Error
-from cropfeed.loader.outputs import AxisOrder, DType, Nest, Outputs, Stacking, dtype_name
+from cropfeed.loader.outputs import AxisOrder, DType, LibraryType, Nest, Outputs, Stacking, dtype_name
 from cropfeed.options import Option, Options
 from cropfeed.storage.addresses import Address
 
@@ -136,7 +136,9 @@ class LoaderOptions(Options):
             lambda _, nest: Outputs(nest).nest,
         ),
     ] = None
-    dtype: Annotated[DType, Option("The type of the images. Integers are rounded and clipped.", _dtype)] = "float32"
+    dtype: Annotated[
+        DType | LibraryType, Option("The type of the images. Integers are rounded and clipped.", _dtype)
+    ] = "float32"
     value_range: Annotated[
         tuple[float, float] | None,
         Option("The values of black and white. The default is (0, 1), or an integer type's range.", checks.interval),

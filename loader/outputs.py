@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar, get_args
 
 import numpy as np
 
@@ -21,6 +21,15 @@ Array = TypeVar("Array")
 
 IMAGE_NAMES = ("input", "input2", "target")
 WHITE = {"uint8": 255, "uint16": 65535}
+
+
+class _HasItemsize(Protocol):
+    @property
+    def itemsize(self) -> int: ...
+
+
+LibraryType = _HasItemsize | type
+"""A type of NumPy, PyTorch or JAX, such as `torch.bfloat16`."""
 
 
 class ArraySpec(NamedTuple):
@@ -89,7 +98,9 @@ def numpy_dtype(name: str) -> np.dtype:
     return np.dtype(name)
 
 
-def to_float(images: Array, value_range: tuple[float, float] = (0, 1), dtype: FloatType = "float32") -> Array:
+def to_float(
+    images: Array, value_range: tuple[float, float] = (0, 1), dtype: FloatType | LibraryType = "float32"
+) -> Array:
     """Converts uint8 or uint16 images on their own device, so that only a quarter of the bytes need to cross to it.
 
     It takes arrays of NumPy, TensorFlow, PyTorch and JAX, also inside a compiled function. Black and white become the
@@ -99,16 +110,15 @@ def to_float(images: Array, value_range: tuple[float, float] = (0, 1), dtype: Fl
     array([-1.,  1.], dtype=float32)
     """
     low, high = checks.interval("value_range", value_range)
-    checks.one_of("dtype", dtype, get_args(FloatType))
+    name = checks.one_of("dtype", dtype_name(dtype), get_args(FloatType))
     if (stored := dtype_name(getattr(images, "dtype", type(images)))) not in WHITE:
         raise Error(f'to_float takes uint8 or uint16, and was given {stored}. Ask the loader for dtype="uint8".')
-    return _cast(_cast(images, "float32") / (WHITE[stored] / (high - low)) + low, dtype)
+    return _cast(_cast(images, "float32") / (WHITE[stored] / (high - low)) + low, name)
 
 
 def _cast(values: Any, dtype: str) -> Any:
-    library = type(values).__module__.partition(".")[0]
-    if library == "torch":
-        return values.to(getattr(sys.modules["torch"], dtype))
-    if library == "tensorflow":
-        return sys.modules["tensorflow"].cast(values, dtype)
+    if (torch := sys.modules.get("torch")) and isinstance(values, torch.Tensor):
+        return values.to(getattr(torch, dtype))
+    if (tf := sys.modules.get("tensorflow")) and isinstance(values, tf.Tensor | tf.Variable):
+        return tf.cast(values, dtype)
     return values.astype(numpy_dtype(dtype))

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from cropfeed.errors import Error
 from cropfeed.loader.mixture import Component, read_manifests
 from cropfeed.loader.options import LoaderOptions, TrainOptions
-from cropfeed.loader.outputs import ImageFormat, Levels, Outputs
+from cropfeed.loader.outputs import DType, ImageFormat, Levels, Outputs
 from cropfeed.loader.steps import Remainder
 from cropfeed.messages import option
 from cropfeed.records.manifest import Manifest
@@ -65,7 +65,8 @@ def resolve(options: LoaderOptions, datasets: list[Component]) -> LoaderSettings
     scale = _scale(options.scale, manifest)
     # A degradation is there to make an input, whatever the recipe serves by itself.
     outputs = Outputs(options.outputs or (not options.degrade and _shared_default(datasets, "outputs")) or _PAIR)
-    levels = _levels(options, datasets)
+    dtype = cast(DType, options.dtype)
+    levels = _levels(options, dtype, datasets)
     if options.start_step and options.start_sample:
         raise Error("start_step and start_sample both say where to resume. Give one of them.")
     settings = LoaderSettings(
@@ -80,7 +81,7 @@ def resolve(options: LoaderOptions, datasets: list[Component]) -> LoaderSettings
         degrade=_degrade(options.degrade, datasets, outputs, training),
         scale=scale,
         outputs=outputs,
-        formats={role: ImageFormat(options.dtype, levels[role], options.layout, options.stack) for role in _PAIR},
+        formats={role: ImageFormat(dtype, levels[role], options.layout, options.stack) for role in _PAIR},
         threads=options.threads,
         # A score must not leave images out unless that was asked for, whatever the recipe does in training.
         small=(options.small or "error",) * len(datasets),
@@ -176,12 +177,12 @@ def _degrade(given: Any, datasets: list[Component], outputs: Outputs, training: 
     return given
 
 
-def _levels(options: LoaderOptions, datasets: list[Component]) -> dict[str, Levels]:
+def _levels(options: LoaderOptions, dtype: DType, datasets: list[Component]) -> dict[str, Levels]:
     """Returns what black and white become, for each role."""
     if not options.normalize:
-        low, high = _value_range(options.value_range, options.dtype)
+        low, high = _value_range(options.value_range, dtype)
         return dict.fromkeys(_PAIR, ((low,), (high,)))
-    if options.value_range or options.dtype.startswith("uint"):
+    if options.value_range or dtype.startswith("uint"):
         raise Error("normalize takes the place of value_range, and needs a float dtype. Leave out one of them.")
     if isinstance(options.normalize, tuple):
         return dict.fromkeys(_PAIR, _standardized(*np.atleast_1d(*options.normalize)))

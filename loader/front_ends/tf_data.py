@@ -1,52 +1,21 @@
 """The tf.data front end: it maps the numbers of runs through the batch filler."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from cropfeed.loader.fill import BatchFiller, make_filler
+from cropfeed.loader.fill import BatchFiller
 from cropfeed.loader.front_ends.tf_lifetime import WeakFiller, tie_to_dataset, tie_to_pass, unless_exiting
-from cropfeed.loader.mixture import Addresses, Mixture, read_manifests
-from cropfeed.loader.options import CachedEvalOptions, CachedTrainOptions
 from cropfeed.loader.passes import Passes
-from cropfeed.loader.settings import LoaderSettings
-from cropfeed.options import takes_options
 from cropfeed.records.index import key_bytes
 from cropfeed.transforms.threads import usable_cores
 
 _as_written = tf.autograph.experimental.do_not_convert
 
 
-@takes_options(CachedTrainOptions)
-def train_dataset(path: Addresses, **options: Any) -> tf.data.Dataset:
-    """Serves random, aligned crops. By default they are an endless, shuffled stream of `(input, target)` on 0..1.
-
-        train = cropfeed.train_dataset("data/x4", crop=192, batch_size=16)
-
-    `path` is a dataset, a list of datasets, or a dict of datasets and weights. Each iteration is a new pass.
-    """
-    checked = CachedTrainOptions(**options)
-    datasets = read_manifests(path, checked.cache, checked.cache_size)
-    return _as_tf_data(make_filler(Mixture(datasets, checked.split, "training"), checked, _without_rank))
-
-
-@takes_options(CachedEvalOptions)
-def eval_dataset(path: Addresses, **options: Any) -> tf.data.Dataset:
-    """Serves whole images or centre crops, once and in the order of their keys. Every iteration is the same."""
-    checked = CachedEvalOptions(**options)
-    datasets = read_manifests(path, checked.cache, checked.cache_size)
-    return _as_tf_data(make_filler(Mixture(datasets, checked.split, "evaluation"), checked))
-
-
-def _without_rank(settings: LoaderSettings) -> LoaderSettings:
-    """tf.distribute divides a dataset among the hosts itself."""
-    return replace(settings, shard=settings.shard or (0, 1))
-
-
-def _as_tf_data(filler: BatchFiller) -> tf.data.Dataset:
+def as_tf_data(filler: BatchFiller) -> tf.data.Dataset:
     settings, passes = filler.settings, Passes(filler.settings, filler.schedule.epoch_size)
     first, usual = passes.upcoming(), passes.usual()
     is_full = not (first.has_short_batch or usual.has_short_batch)

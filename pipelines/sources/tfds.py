@@ -5,7 +5,7 @@ import os
 import re
 from typing import Any
 
-from cropfeed.errors import Error
+from cropfeed.errors import Error, needs_extra
 from cropfeed.messages import option
 from cropfeed.pipelines.example import Example
 from cropfeed.pipelines.options import BuildOptions
@@ -52,10 +52,8 @@ class TfdsImages(RecordSource):
 
 
 def _prepared(name: str, may_download: bool) -> Any:
-    try:
+    with needs_extra("tfds", f"SOURCE {PREFIX}{name}"):
         import tensorflow_datasets as tfds
-    except ModuleNotFoundError:
-        raise Error(f"SOURCE {PREFIX}{name} needs TensorFlow Datasets. Install cropfeed's extra `tfds`.") from None
     try:
         try:
             # Unlike tfds.builder, this looks only at the disk.

@@ -47,6 +47,18 @@ def test_heavy_libraries_stay_out(x2, program, unwanted):
     assert result.stdout == "[]\n", result.stderr
 
 
+@pytest.mark.parametrize(
+    ("library", "program"),
+    [
+        ("tensorflow", "from cropfeed import *; train_dataset(sys.argv[1], crop=8, batch_size=2)"),
+        ("torch", "import cropfeed.torch"),
+    ],
+)
+def test_a_missing_framework_is_named(x2, library, program):
+    result = run_python("-c", f"import sys; sys.modules[{library!r}] = None; {program}", x2)
+    assert result.stderr.splitlines()[-1].endswith(f"pip install 'cropfeed[{library}]'")
+
+
 def test_a_local_build_makes_no_connection_and_needs_no_tensorflow(photos, tmp_path):
     # Beam's import binds one socket, to learn whether this machine has IPv6.
     program = """

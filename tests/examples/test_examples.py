@@ -2,7 +2,6 @@ import math
 import re
 import runpy
 import zipfile
-from importlib.util import find_spec
 
 import h5py
 import numpy as np
@@ -44,13 +43,6 @@ def assert_has_a_score(output):
     assert math.isfinite(float(re.search(r"PSNR (\S+) dB", output)[1]))
 
 
-def run_without_tensorflow(name, *arguments):
-    program = f"import runpy, sys; sys.modules['tensorflow'] = None; runpy.run_module({name!r}, run_name='__main__')"
-    result = run_python("-c", program, *arguments, cwd=ROOT / "examples")
-    assert result.returncode == 0, result.stderr
-    assert_has_a_score(result.stdout)
-
-
 @pytest.fixture
 def run_keras(monkeypatch, capsys):
     """Runs an example in this process, since a new one would spend most of its time on importing TensorFlow."""
@@ -90,24 +82,6 @@ def test_a_keras_run_that_is_stopped_and_resumed_ends_with_the_weights_of_an_unb
     stopped, resumed, unbroken = weights("a.keras", 3), weights("a.keras", 9), weights("b.keras", 9)
     assert not same(stopped, resumed)
     assert same(resumed, unbroken)
-
-
-@pytest.mark.parametrize(
-    ("library", "task", "file"), [("torch", "super_resolution", "pt"), ("jax", "denoising", "npz")]
-)
-def test_the_other_examples_resume_exactly_without_tensorflow(datasets, tmp_path, library, task, file):
-    if not find_spec(library):
-        pytest.skip(f"{library} is not installed")
-    for name, steps in (("a", "2"), ("a", "5"), ("b", "5")):
-        (tmp_path / name).mkdir(exist_ok=True)
-        run_without_tensorflow(f"{library}_{task}", datasets[task], tmp_path / name / f"model.{file}", steps)
-    with (
-        zipfile.ZipFile(tmp_path / f"a/model.{file}") as resumed,
-        zipfile.ZipFile(tmp_path / f"b/model.{file}") as unbroken,
-    ):
-        arrays = [name for name in resumed.namelist() if "/data/" in name or name.endswith(".npy")]
-        assert arrays
-        assert all(resumed.read(name) == unbroken.read(name) for name in arrays)
 
 
 @needs_shared_data

@@ -55,3 +55,15 @@ def same(ours, theirs):
     return len(ours) == len(theirs) and all(
         (a.dtype, a.shape, a.tobytes()) == (b.dtype, b.shape, b.tobytes()) for a, b in zip(ours, theirs, strict=True)
     )
+
+
+TO_FLOAT_CASES = [("uint8", {}), ("uint16", {"value_range": (-1, 1), "dtype": "bfloat16"})]
+
+
+def assert_converts_like_the_loader(data, stored, options, convert):
+    """`convert` takes integers to NumPy floats, by way of `to_float` with these options."""
+    common = {"crop": 32, "batch_size": 4, "outputs": "target"}
+    found, wanted = convert(data.batches(**common, dtype=stored)[0]), data.batches(**common, **options)[0]
+    # Compilers may multiply where they are told to divide, so the last bit can differ.
+    last_bit = 2**-7 if options else 2**-23
+    np.testing.assert_allclose(found.astype(np.float32), wanted.astype(np.float32), rtol=last_bit, atol=2e-7)

@@ -190,3 +190,12 @@ def test_buffers_that_nothing_refers_to_are_reused(x2):
     addresses = {batches[step].ctypes.data for step in range(20)}
     assert len(addresses) == 1
     assert addresses.pop() % 64 == 0
+
+
+def test_the_sampler_names_the_steps_of_each_pass(x2):
+    data, options = cropfeed.open(x2), {"crop": 8, "batch_size": 3, "epochs": 2, "start_step": 1}
+    batches, wanted = data.batches(**options), data.batches(**options)
+    sampler = batches.sampler()
+    iter(sampler)
+    for _ in range(2):
+        assert same([batches[step] for step in sampler], list(wanted))

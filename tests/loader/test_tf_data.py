@@ -10,6 +10,7 @@ from making import run_python
 from oracle import EVERYTHING, same
 
 import cropfeed
+import cropfeed.keras
 
 
 @settings(max_examples=15)
@@ -78,6 +79,47 @@ def test_a_resumed_finite_dataset_has_a_short_first_pass_and_the_length_of_a_who
         served = list(dataset)
         assert len(served) == len(batches) == steps
         assert same(served, list(batches))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"epochs": 3}, {"epochs": 3, "crop": None, "batch_size": 1}, {"start_pass": 2}]
+)
+def test_start_sample_equals_numpy_and_survives_a_look(x2, options):
+    options = {"crop": 8, "batch_size": 3, "start_sample": 4} | options
+    dataset, batches = cropfeed.train_dataset(x2, **options), cropfeed.open(x2).batches(**options)
+    next(iter(dataset))
+    for _ in range(2):
+        assert same(list(dataset.take(700)), list(islice(batches, 700)))
+
+
+class Recorder(keras.Model):
+    """Keeps the boxes that it is trained on."""
+
+    def __init__(self):
+        super().__init__()
+        self.boxes = []
+        self.compile(run_eagerly=True)
+
+    def train_step(self, info):
+        self.boxes += info["box"].numpy().tolist()
+        return {}
+
+
+@pytest.mark.parametrize(("epochs", "steps"), [(None, 3), (1, None)])
+def test_the_keras_callback_resumes_any_epoch_with_another_batch_size(x2, tmp_path, epochs, steps):
+    def fit(batch_size, **more):
+        dataset = cropfeed.train_dataset(x2, crop=8, batch_size=batch_size, epochs=epochs, outputs="info").prefetch(4)
+        model, resume = Recorder(), cropfeed.keras.Resume(dataset, tmp_path / "new/place.json")
+        model.fit(dataset, steps_per_epoch=steps, callbacks=[resume], shuffle=False, verbose=0, **more)
+        return model.boxes
+
+    unbroken = fit(2, epochs=9)
+    each = len(unbroken) // 9
+    resumed = fit(3, initial_epoch=2, epochs=4)
+    resumed += fit(1, initial_epoch=4, epochs=5)
+    assert resumed == unbroken[2 * each :][:21]
+    with pytest.raises(cropfeed.Error, match="no place for that epoch"):
+        fit(1, initial_epoch=7, epochs=8)
 
 
 def test_auto_sharding_is_off_when_the_user_shards(x2):

@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -53,8 +54,9 @@ def read_image(
 
 
 def write_image(path: str | os.PathLike[str], image: ArrayLike, *, value_range: tuple[float, float] = (0, 1)) -> None:
-    """Saves an array or tensor of shape HW, or HWC with 1 or 3 channels, in the format that the suffix names.
+    """Saves an array or tensor in the format that the suffix names, and makes its folder if need be.
 
+    The shape is HW, or HWC or CHW with 1 or 3 channels. A shape that could be either is taken as HWC.
     uint8 is saved as it is, and so is uint16, to PNG, TIFF or NPY. Floats are mapped from `value_range` to 8 bits,
     rounded and clipped. Only JPEG loses anything.
 
@@ -63,6 +65,7 @@ def write_image(path: str | os.PathLike[str], image: ArrayLike, *, value_range: 
     """
     try:
         data = _encode(_as_pixels(image, value_range), Path(path).suffix[1:].lower())
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
         Path(path).write_bytes(data)
     except Error as error:
         raise Error(f"{path}: cannot be written: {error.text}") from error
@@ -82,9 +85,14 @@ def encode_png(image: Image) -> bytes:
 
 
 def _as_pixels(image: ArrayLike, value_range: tuple[float, float]) -> Image:
+    if (torch := sys.modules.get("torch")) and isinstance(image, torch.Tensor):
+        # A network's output has a gradient, may be on a GPU, and may have a type that NumPy lacks.
+        image = image.detach().to("cpu", torch.float32 if image.dtype == torch.bfloat16 else image.dtype)
     array = np.asarray(image)
+    if array.ndim == 3 and array.shape[0] in (1, 3) and array.shape[2] not in (1, 3):
+        array = array.transpose(1, 2, 0)
     if array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,)) or array.size == 0:
-        raise Error(f"the image has shape {array.shape}; pass one image as (H, W), (H, W, 1) or (H, W, 3)")
+        raise Error(f"the image has shape {array.shape}; pass one image as HW, or as HWC or CHW with 1 or 3 channels")
     array = np.atleast_3d(array)
     if array.dtype.kind == "u" and array.itemsize <= 2:
         return array.astype(array.dtype.newbyteorder("="), copy=False)

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from packaging.version import Version
 
-from cropfeed.errors import BadExample, Error
+from cropfeed.errors import BadExample, needs_extra
 from cropfeed.transforms.codecs.header import FileBytes, FileBytesIO, damaged, require_memory, truncated
 
 TIMED_FORMATS = frozenset({"mov", "matroska", "mpegts", "flv", "nut", "ivf", "yuv4mpegpipe", "mxf"})
@@ -38,10 +38,8 @@ _TS_SYNC = b"G"
 
 def import_av() -> Any:
     """Returns PyAV, which only those who read video files have to install."""
-    try:
+    with needs_extra("video", "Reading video files"):
         return importlib.import_module("av")
-    except ImportError as error:
-        raise Error("Reading video files needs PyAV. Install cropfeed's extra `video`.") from error
 
 
 class Video:
