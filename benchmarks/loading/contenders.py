@@ -37,5 +37,9 @@ CONTENDERS = {
     "tf-windows": Contender("tf_windows:batches", "tensorflow", ("video-channels", "video-time")),
     "numpy-opencv": Contender("real_esrgan:batches", "cv2", ("real-esrgan",)),
     "dali": Contender("dali:batches", "nvidia.dali", workloads=("sr",)),
+    "cropfeed-torch": Contender("torch_loaders:through_torch", "torch", ("sr",)),
+    "cropfeed-numpy-nchw": Contender("torch_loaders:through_numpy", "torch", ("sr",)),
+    "torch-memory": Contender("torch_loaders:from_memory", "torch", ("sr",)),
+    "torch-lmdb": Contender("torch_loaders:from_lmdb", "torch", ("sr",)),
     "copy": Contender("copy_limit:batches", "numpy"),
 }

@@ -41,5 +41,5 @@ def test_there_is_no_import_cycle():
 
 
 def test_only_the_tests_of_the_benchmarks_import_them():
-    tests = [path for path in (ROOT / "tests").rglob("*.py") if not path.is_relative_to(ROOT / "tests/benchmarks")]
+    tests = [path for path in (ROOT / "tests").rglob("*.py") if path.parent.name != "benchmarks"]
     assert [path for path in tests for name in imported_by(path) if name.partition(".")[0] == "benchmarks"] == []

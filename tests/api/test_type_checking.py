@@ -16,6 +16,7 @@ MISTAKES = {
     'cropfeed.build("rs", "a", "b", scale=4)': 'Argument 1 to "build"',
     'cropfeed.build("sr", "a", "b", scale=4).exampels': 'has no attribute "exampels"',
     'cropfeed.audit("x")["finding"]': 'has no key "finding"',
+    'import cropfeed.torch; cropfeed.torch.eval_loader("x", devise="cuda")': 'Unexpected keyword argument "devise"',
     "cropfeed.trian_dataset": 'Module has no attribute "trian_dataset"',
 }
 

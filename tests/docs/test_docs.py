@@ -40,7 +40,8 @@ def run_page(page):
     """Its cropfeed commands, then its Python. Every dataset that a block makes must give a batch."""
     run_commands(page)
     names = {"cropfeed": cropfeed}
-    blocks = code_blocks(page, "python")
+    # tests/frameworks runs the others.
+    blocks = [block for block in code_blocks(page, "python") if "torch" not in block]
     assert blocks
     for block in blocks:
         exec(block, names)

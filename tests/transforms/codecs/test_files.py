@@ -54,13 +54,20 @@ def test_floats_are_rounded_and_clipped(tmp_path, dtype):
         ("a.png", RGB[None], "shape"),
         ("a.png", RGB.astype(int), "int64"),
         ("a.png", [[np.nan]], "NaN"),
-        ("absent/a.png", RGB, "No such file"),
+        ("absent/a.png", RGB[:0], "shape"),
     ],
 )
 def test_a_failed_write_names_the_path_and_leaves_nothing(tmp_path, name, image, reason):
     with pytest.raises(Error, match=f"{name}: .*{reason}"):
         write_image(tmp_path / name, image)
     assert not list(tmp_path.iterdir())
+
+
+def test_channels_may_come_first_and_the_folder_is_made(tmp_path):
+    write_image(tmp_path / "new/a.png", RGB.transpose(2, 0, 1))
+    np.testing.assert_array_equal(read_image(tmp_path / "new/a.png"), RGB)
+    with pytest.raises(Error, match=r"b\.png: cannot be written"):
+        write_image(tmp_path / "new/a.png/b.png", RGB)
 
 
 def test_a_failed_read_names_the_path(tmp_path):
