@@ -31,6 +31,7 @@ _CLOSE_SIDE = 512
 _LOCAL_DIFFERENCE = 36
 _MEAN_DIFFERENCE = 3
 _CHROMA_DIFFERENCE = 12
+_WIDE_BLUR = (15, 15)
 
 _STEPS = np.arange(_FREQUENCIES)
 _COSINES = np.cos(np.pi * np.outer(_STEPS, np.arange(_SIDE) + 0.5) / _SIDE)
@@ -40,10 +41,9 @@ _WEIGHTS = np.hypot(*np.meshgrid(_STEPS, _STEPS)).ravel()[1:]
 
 def thumbnail(image: Image) -> np.ndarray:
     """Returns a small grey square on 0..255, whatever the shape and depth. It reads only some rows of a tall image."""
-    height = len(image)
-    if height > 2 * _MOST_ROWS:
-        image = image[(2 * np.arange(_MOST_ROWS) + 1) * height // (2 * _MOST_ROWS)]
-    return brightness(image, _SIDE, _SIDE)
+    # OpenCV averages several times as fast by a whole factor, and nearly every pixel of a small image still counts.
+    side = min(-(-max(image.shape[:2]) // _SIDE) * _SIDE, _MOST_ROWS)
+    return brightness(np.atleast_3d(cv2.resize(np.require(image, requirements="A"), (side, side))), _SIDE, _SIDE)
 
 
 def fingerprints(thumbnails: Sequence[np.ndarray]) -> np.ndarray:
@@ -85,31 +85,33 @@ def checksum(image: Image, small: np.ndarray | None = None) -> int:
     return of_grid << 32 | zlib.crc32(b"" if small is None else small.data)
 
 
-def prepare_comparison(image: Image) -> np.ndarray:
-    """Prepares an image for `are_copies`: YCrCb or grey on 0..255, at a size that still shows small print."""
+def prepare_comparison(image: Image) -> Image:
+    """Prepares an image for `are_copies`, at a size that still shows small print."""
     size = [min(side, _CLOSE_SIDE) for side in image.shape[1::-1]]
-    view = cv2.resize(np.require(image, requirements="A"), size, interpolation=cv2.INTER_AREA).astype(np.float32)
-    view /= 1 if image.itemsize == 1 else 257
-    if image.shape[2] != 3:
-        return np.atleast_3d(view)
-    planes = cv2.cvtColor(view, cv2.COLOR_RGB2YCrCb)
-    return planes if np.abs(planes[..., 1:]).max() > 2 else planes[..., :1]
+    return np.atleast_3d(cv2.resize(np.require(image, requirements="A"), size, interpolation=cv2.INTER_AREA))
 
 
-def are_copies(first: np.ndarray, second: np.ndarray) -> bool:
+def are_copies(first: Image, second: Image) -> bool:
     """Whether two prepared images agree everywhere, and in colour too unless one of them is grey."""
-    height, width, channels = np.minimum(first.shape, second.shape).tolist()
-    a, b = (cv2.resize(view[..., :channels], (width, height), interpolation=cv2.INTER_AREA) for view in (first, second))
-    difference = np.atleast_3d(a - b)
+    height, width = np.minimum(first.shape[:2], second.shape[:2]).tolist()
+    difference = brightness(first, height, width) - brightness(second, height, width)
     # Fingerprints have already bounded the difference in brightness.
-    difference[..., 0] -= difference[..., 0].mean()
-    fine = np.abs(gaussian_blur(difference[..., 0], 1.5))
-    coarse = np.abs(np.atleast_3d(cv2.blur(difference, (15, 15))))
-    return bool(
-        fine.max() <= _LOCAL_DIFFERENCE
-        and coarse[..., 0].mean() <= _MEAN_DIFFERENCE
-        and coarse[..., 1:].max(initial=0) <= _CHROMA_DIFFERENCE
-    )
+    difference -= difference.mean()
+    # Most pictures that are only similar fail here, before the colours are looked at.
+    if np.abs(cv2.blur(difference, _WIDE_BLUR)).mean() > _MEAN_DIFFERENCE:
+        return False
+    if np.abs(gaussian_blur(difference, 1.5)).max() > _LOCAL_DIFFERENCE:
+        return False
+    a, b = (_chroma(image, height, width) for image in (first, second))
+    return a is None or b is None or bool(np.abs(cv2.blur(a - b, _WIDE_BLUR)).max() <= _CHROMA_DIFFERENCE)
+
+
+def _chroma(image: Image, height: int, width: int) -> np.ndarray | None:
+    """Returns Cr and Cb on the scale 0..255, or None for a grey picture."""
+    if image.shape[2] != 3:
+        return None
+    planes = cv2.cvtColor(image * np.float32(1 if image.itemsize == 1 else 1 / 257), cv2.COLOR_RGB2YCrCb)[..., 1:]
+    return cv2.resize(planes, (width, height), interpolation=cv2.INTER_AREA) if np.abs(planes).max() > 2 else None
 
 
 TABLES = 24
