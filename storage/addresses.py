@@ -10,7 +10,7 @@ Address = str | os.PathLike[str]
 
 _BUCKET_SCHEMES = ("s3", "gs")
 # pathlib turns the two slashes of an address into one, so one slash is accepted too.
-_SCHEME = re.compile(r"\s*(?:([\w+.-]+)://|(?i:(s3|gs|https?)):/|([\w+.-]+):/(?=[^/]*:[^/]*@))")
+_SCHEME = re.compile(r"\s*(?:([\w+.-]+)://|(?i:(s3|gs|hf|https?)):/|([\w+.-]+):/(?=[^/]*:[^/]*@))")
 _HOST_AND_PORT = re.compile(r"(\[.*\]|[^:]*)(:\d*)?")
 
 

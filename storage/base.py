@@ -42,6 +42,7 @@ class Storage(ABC):
     root: str
     """It has no password or query. To reach the files from another process, pickle the storage itself."""
     is_remote: bool
+    can_list = True
 
     def address(self, path: str) -> str:
         return f"{self.root.rstrip('/')}/{path}" if path else self.root
@@ -81,8 +82,11 @@ class Storage(ABC):
         """Deletes those of the files that exist."""
 
     @abstractmethod
-    def lock(self, path: str) -> AbstractContextManager[None]:
-        """Excludes other holders of `path`, and raises `BlockingIOError` if there is one."""
+    def lock(self, path: str) -> AbstractContextManager[str | None]:
+        """Excludes other holders of `path`, and raises `BlockingIOError` if there is one.
+
+        If the lock can be taken away from its holder, the block gets the path of a file that exists once it has been.
+        """
 
     def free_bytes(self) -> float:
         return math.inf

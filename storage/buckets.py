@@ -5,22 +5,22 @@ Only `read_ranges` bypasses them, with signed requests, since a client takes ten
 
 import os
 import tempfile
-import threading
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache, lru_cache
 from typing import Any, BinaryIO
+from urllib.parse import urlsplit
 
 from cropfeed.errors import Error
 from cropfeed.storage.addresses import Url
 from cropfeed.storage.base import File, Folder
-from cropfeed.storage.http import Request
+from cropfeed.storage.http import Request, proxy_for
+from cropfeed.storage.lease import holding_lease
 from cropfeed.storage.remote import RemoteStorage
 from cropfeed.transforms.threads import map_in_order
 
-LEASE_SECONDS = 60
 PAGE_LENGTH = 1000
 _DELETES_AT_ONCE = 16
 REQUEST_SECONDS = 120
@@ -51,12 +51,16 @@ class ObjectStorage(RemoteStorage):
         if not self.bucket:
             raise Error(f"{url} names no bucket. Write {self.scheme}://BUCKET/FOLDER.")
 
-    @staticmethod
+    @classmethod
     @abstractmethod
-    def connect() -> Any: ...
+    def connect(cls) -> Any: ...
 
     @abstractmethod
     def _page(self, client: Any, prefix: str, delimiter: str, token: str | None, length: int) -> Page: ...
+
+    @abstractmethod
+    def _head(self, client: Any, key: str) -> File:
+        """Asks for one object's size and stamp, which needs no right to list."""
 
     @contextmanager
     def _request(self, path: str) -> Iterator[Any]:
@@ -69,7 +73,9 @@ class ObjectStorage(RemoteStorage):
         except TimeoutError:
             raise OSError(0, "The server answers too slowly", self.address(path)) from None
         except Exception as error:
-            kind = FileNotFoundError if isinstance(error, FileNotFoundError) else OSError
+            kind = type(error) if type(error) in (FileNotFoundError, PermissionError) else OSError
+            # gcsfs has no class for a refusal, and recognises one by this word itself.
+            kind = PermissionError if str(error).startswith("Forbidden") else kind
             raise kind(0, f"{type(error).__name__}: {error}".strip(), self.address(path)) from error
 
     def _key(self, path: str) -> str:
@@ -98,11 +104,22 @@ class ObjectStorage(RemoteStorage):
                 yield file
 
     def _object(self, path: str) -> File | None:
-        # A key comes first among those that start with it.
-        with suppress(FileNotFoundError), self._request(path) as client:
-            files = self._page(client, key, "/", None, 1)[0] if (key := self._key(path)) else []
+        if not (key := self._key(path)):
+            return None
+        try:
+            with self._request(path) as client:
+                return self._head(client, key)._replace(path=path)
+        except FileNotFoundError:
+            return None
+        except PermissionError as refusal:
+            # A missing object is refused too, if a policy lets its user list only some prefixes.
+            try:
+                with self._request(path) as client:
+                    # A key comes first among those that start with it.
+                    files = self._page(client, key, "/", None, 1)[0]
+            except OSError:
+                raise refusal from None
             return files[0]._replace(path=path) if files and files[0].path == key else None
-        return None
 
     def size(self, path: str) -> int | None:
         found = self._object(path)
@@ -146,62 +163,46 @@ class ObjectStorage(RemoteStorage):
 
         list(map_in_order(remove_one, paths, _DELETES_AT_ONCE))
 
-    @contextmanager
-    def lock(self, path: str) -> Iterator[None]:
-        """Takes a lease. Each claimant writes a file and then lists the others, so at least one sees its rival."""
-        own, released = f"{path}/{os.urandom(8).hex()}", threading.Event()
-
-        def renew() -> None:
-            while not released.wait(LEASE_SECONDS / 6):
-                with suppress(OSError):
-                    self.write(own, str(time.time()).encode())
-
-        self.write(own, str(time.time()).encode())
-        renewer = threading.Thread(target=renew, daemon=True)
-        renewer.start()
-        try:
-            others = [file.path for file in self.files(path) if file.path != own]
-            for other in others:
-                with suppress(FileNotFoundError):
-                    if float(self.read(other)) > time.time() - LEASE_SECONDS:
-                        raise BlockingIOError(0, f"or was killed in the last {LEASE_SECONDS} seconds")
-            self.remove(others)
-            yield
-        finally:
-            released.set()
-            renewer.join()
-            with suppress(OSError):
-                self.remove([own])
+    def lock(self, path: str) -> AbstractContextManager[str]:
+        return holding_lease(self, path)
 
 
 _WITHOUT_CACHES = {"use_listings_cache": False, "skip_instance_cache": True}
-_SIGNATURE_SECONDS = 240
-"""This is short, since a signature dies with the temporary credentials that made it."""
+_SIGNATURE_SECONDS = 960
 
 
 @lru_cache(1 << 15)
 def _presigned(client: Any, address: str, _period: int) -> Request:
-    url = client.url(address, expires=4 * _SIGNATURE_SECONDS)
+    url = client.url(address, expires=_SIGNATURE_SECONDS)
     return Request(address, url, {}, client.session.get_config_variable("ca_bundle"))
 
 
 class S3Storage(ObjectStorage):
     scheme = extra = "s3"
+    signature_version: str | None = "s3v4"
+    """Without it, botocore presigns with an older version, which most regions refuse."""
+    seconds_of_reuse = 240
+    """How long a presigned URL is used. This is short, since it dies with the temporary credentials that made it."""
 
-    @staticmethod
-    def connect() -> Any:
+    @classmethod
+    def connect(cls) -> Any:
         from s3fs import S3FileSystem
 
         # This raises botocore's default of three attempts, and still lets the user's profile or environment choose.
         attempts = {"max_attempts": ("max_attempts", "AWS_MAX_ATTEMPTS", 6, int)}
-        config = {"max_pool_connections": 64, "retries": {"mode": "standard"}, "signature_version": "s3v4"}
+        config: dict[str, Any] = {"max_pool_connections": 64, "retries": {"mode": "standard"}}
+        config |= {"signature_version": cls.signature_version} if cls.signature_version else {}
         # A signed URL works only in the bucket's own region, which Amazon's S3 must be asked for.
         is_amazon = not any(name.startswith("AWS_ENDPOINT_URL") for name in os.environ)
         return S3FileSystem(session_vars=attempts, config_kwargs=config, cache_regions=is_amazon, **_WITHOUT_CACHES)
 
     def signed(self, path: str) -> Request:
         with self._request(path) as client:
-            return _presigned(client, self.address(path), int(time.time()) // _SIGNATURE_SECONDS)
+            return _presigned(client, self.address(path), int(time.time()) // self.seconds_of_reuse)
+
+    def _head(self, client: Any, key: str) -> File:
+        head = client.call_s3("head_object", Bucket=self.bucket, Key=key, timeout=REQUEST_SECONDS)
+        return File(key, head["ContentLength"], head.get("ETag", ""))
 
     def _page(self, client: Any, prefix: str, delimiter: str, token: str | None, length: int) -> Page:
         query = {"Bucket": self.bucket, "Prefix": prefix, "Delimiter": delimiter, "ContinuationToken": token}
@@ -214,15 +215,31 @@ class S3Storage(ObjectStorage):
         )
 
 
+class DirectoryBucketStorage(S3Storage):
+    """A bucket of S3 Express, whose requests are signed with a session. botocore renews one 45 s before it ends."""
+
+    signature_version = None
+    seconds_of_reuse = 15
+
+
+def s3_storage(url: Url) -> S3Storage:
+    is_directory_bucket = url.location.partition("/")[0].endswith("--x-s3")
+    return DirectoryBucketStorage(url) if is_directory_bucket else S3Storage(url)
+
+
 class GcsStorage(ObjectStorage):
     scheme, extra = "gs", "gcp"
 
-    @staticmethod
-    def connect() -> Any:
+    @classmethod
+    def connect(cls) -> Any:
         from gcsfs.core import GCSFileSystem
 
         # An emulator is sent no credentials, as with Google's own clients.
-        return GCSFileSystem(token="anon" if os.environ.get("STORAGE_EMULATOR_HOST") else None, **_WITHOUT_CACHES)
+        client = GCSFileSystem(token="anon" if os.environ.get("STORAGE_EMULATOR_HOST") else None, **_WITHOUT_CACHES)
+        # gcsfs ignores the proxy variables. aiohttp's `trust_env` would follow them, but would also send ~/.netrc.
+        endpoint = urlsplit(client.base)
+        client.session_kwargs["proxy"] = proxy_for(endpoint.scheme, endpoint.hostname or "")
+        return client
 
     def signed(self, path: str) -> Request:
         headers: dict[str, str] = {}
@@ -230,11 +247,14 @@ class GcsStorage(ObjectStorage):
             client.credentials.apply(headers)
             return Request(self.address(path), client.url(self.address(path)), headers)
 
+    def _head(self, client: Any, key: str) -> File:
+        return _gcs_file(client.call("GET", "b/{}/o/{}", self.bucket, key, json_out=True, timeout=REQUEST_SECONDS))
+
     def _page(self, client: Any, prefix: str, delimiter: str, token: str | None, length: int) -> Page:
         query = {"prefix": prefix, "delimiter": delimiter or None, "pageToken": token, "maxResults": length}
         page = client.call("GET", "b/{}/o", self.bucket, json_out=True, timeout=REQUEST_SECONDS, **query)
-        return (
-            [File(item["name"], int(item["size"]), str(item["generation"])) for item in page.get("items", ())],
-            page.get("prefixes", []),
-            page.get("nextPageToken"),
-        )
+        return list(map(_gcs_file, page.get("items", ()))), page.get("prefixes", []), page.get("nextPageToken")
+
+
+def _gcs_file(item: dict[str, Any]) -> File:
+    return File(item["name"], int(item["size"]), str(item["generation"]))

@@ -1,19 +1,23 @@
 """Storage on a mounted file system."""
 
+import errno
 import fcntl
 import os
 import shutil
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from cropfeed.storage.base import File, Folder, Storage
+from cropfeed.storage.lease import holding_lease
 
 PARTIAL_SUFFIX = ".partial"
 DANGLING = "dangling"
 """The stamp of a link that leads nowhere."""
+_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
+"""What `flock` fails with on a file system that lacks it, such as Lustre or NFS with some mount options."""
 
 
 class LocalStorage(Storage):
@@ -103,12 +107,19 @@ class LocalStorage(Storage):
             Path(self.address(path)).unlink(missing_ok=True)
 
     @contextmanager
-    def lock(self, path: str) -> Iterator[None]:
+    def lock(self, path: str) -> Iterator[str | None]:
         os.makedirs(os.path.dirname(self.address(path)), exist_ok=True)
-        # The kernel frees this lock however the process ends.
+        lease: AbstractContextManager[str | None] = nullcontext()
         with open(self.address(path), "a") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            yield
+            try:
+                # The kernel frees this lock however the process ends.
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                if error.errno not in _NO_FLOCK:
+                    raise
+                lease = holding_lease(self, f"{path}-leases")
+            with lease as revocation:
+                yield revocation
 
     def free_bytes(self) -> float:
         root = Path(self.root)

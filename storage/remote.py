@@ -46,20 +46,22 @@ class _RemoteFile(AbstractBufferedFile):
 class WebStorage(RemoteStorage):
     # Only manifests and statistics are read from a web server without a range.
     largest_whole_file = 256_000_000
+    can_list = False
 
     def __init__(self, url: Url) -> None:
         super().__init__(url)
+        self._folder_url = self.root
         # A signature covers the query's exact text, so only what cannot be sent is escaped.
         self._query = f"?{quote(url.query, safe=string.punctuation.replace('#', ''))}" if url.query else ""
         self._headers = {}
         if url.login:
-            # The login goes in a header, which aiohttp drops when it is redirected to another host.
+            # The login goes in a header, since headers are not sent on to another host after a redirect.
             login = unquote_to_bytes(url.login if ":" in url.login else f"{url.login}:")
             self._headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
 
     def signed(self, path: str) -> Request:
-        address = self.address(path)
-        return Request(address, quote(address, safe=":/%@[]~+,;=") + self._query, self._headers)
+        url = f"{self._folder_url}/{path}" if path else self._folder_url
+        return Request(self.address(path), quote(url, safe=":/%@[]~+,;=") + self._query, self._headers)
 
     def read(self, path: str, start: int = 0, length: int | None = None) -> bytes:
         if length is None:
@@ -74,7 +76,8 @@ class WebStorage(RemoteStorage):
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise Error(
-            f"{self.root} can only be loaded. Builds and statistics need a folder, or an s3:// or gs:// address."
+            f"{self.root} can only be loaded or copied from. To write a dataset or its statistics, "
+            "give a folder, or an s3:// or gs:// address."
         )
 
     require_writable = entries = walk = create = move = remove = lock = _refuse

@@ -10,8 +10,9 @@ from cropfeed.storage.local import LocalStorage
 
 # These are imported when they are needed, since their HTTP client is slow to import.
 _REMOTE = {
-    "s3": "buckets:S3Storage",
+    "s3": "buckets:s3_storage",
     "gs": "buckets:GcsStorage",
+    "hf": "hub:HubStorage",
     "https": "remote:WebStorage",
     "http": "remote:WebStorage",
 }

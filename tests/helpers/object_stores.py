@@ -4,6 +4,7 @@ import http.client
 import json
 import logging
 import random
+import re
 import socket
 import threading
 import uuid
@@ -56,6 +57,8 @@ class _Forward(BaseHTTPRequestHandler):
 
     def forward(self):
         proxy = self.server
+        # A client that takes this for an HTTP proxy sends whole URLs.
+        self.path = re.sub(r"^http://[^/]*", "", self.path)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         proxy.requests.append((self.command, self.path, self.headers.get("Range")))
         fault = proxy.rng.choice(["503", "drop", "cut"]) if proxy.rng.random() < proxy.faults else None

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 
 @contextmanager
@@ -29,12 +29,7 @@ def _answer(folder: Path, method: str, target: str, span: re.Match[str] | None) 
     url = urlsplit(target)
     path = folder / unquote(url.path).lstrip("/")
     status, headers, content, size = "404 Not Found", "", b"", 0
-    if "list-type" in url.query:
-        key = parse_qs(url.query)["prefix"][0]
-        entry = f"<Key>{key}</Key><Size>{(path / key).stat().st_size}</Size><ETag>0</ETag>"
-        status, content = "200 OK", f"<ListBucketResult><Contents>{entry}</Contents></ListBucketResult>".encode()
-        size = len(content)
-    elif ".." not in path.parts and path.is_file():
+    if ".." not in path.parts and path.is_file():
         whole = path.stat().st_size
         first, last = (int(span[1]), min(int(span[2]), whole - 1)) if span else (0, whole - 1)
         status, size = "206 Partial Content" if span else "200 OK", last + 1 - first

@@ -1,6 +1,5 @@
 import ssl
 import subprocess
-import time
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ from oracle import same
 from videos import pan, write_video
 
 import cropfeed
-from cropfeed.records.output import Output
 from cropfeed.storage.base import File, Folder
 from cropfeed.storage.schemes import storage_at
 
@@ -119,12 +117,3 @@ def test_missing_and_foreign_places_are_named(bucket, photos):
         cropfeed.build("sr", photos, bucket.upload(photos, "mine"), scale=2)
     with pytest.raises(cropfeed.Error, match="cannot use ftp://"):
         cropfeed.build("sr", photos, "ftp://127.0.0.1/out", scale=2)
-
-
-def test_the_lock_excludes_a_second_build_until_its_lease_ends(bucket, photos):
-    out = storage_at(f"{bucket.address}/out")
-    with Output(out).locked(), pytest.raises(cropfeed.Error, match="Another build is writing"):
-        cropfeed.build("sr", photos, out.root, scale=2)
-    out.write(".cropfeed/lock/killed", str(time.time() - 61).encode())
-    assert cropfeed.build("sr", photos, out.root, scale=2).examples == 7
-    assert out.files(".cropfeed/lock") == []

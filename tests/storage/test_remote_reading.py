@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from making import command, write_images
 from oracle import same
-from web_server import web_server
+from web_server import all_that_is_raised, web_server
 
 import cropfeed
 from cropfeed.storage import http
@@ -38,16 +38,6 @@ def server(x2, tmp_path, monkeypatch):
 
 def with_secrets(server, name="data"):
     return f"http://me:SECRET%2F%40@{server.host}/{name}?{QUERY}"
-
-
-def all_that_is_raised(call, *arguments):
-    """The text of the error, and of every error that is chained to it, whether a traceback would show it or not."""
-    with pytest.raises(cropfeed.Error) as raised:
-        call(*arguments)
-    text, error = "", raised.value
-    while error:
-        text, error = f"{text}\n{error} {error!r}", error.__cause__ or error.__context__
-    return text
 
 
 def test_the_password_and_the_query_go_with_every_request(server, x2):
