@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from cropfeed.loader.tf_data import eval_dataset, train_dataset
     from cropfeed.pipelines.audit import audit
     from cropfeed.pipelines.build import build
+    from cropfeed.pipelines.convert import ConvertReport, convert
+    from cropfeed.pipelines.copy import CopyReport, copy
     from cropfeed.pipelines.stats import stats
     from cropfeed.records.output import clean
     from cropfeed.records.verify import verify
@@ -40,6 +42,8 @@ _MODULES = {
     "loader.tf_data": ("eval_dataset", "train_dataset"),
     "pipelines.audit": ("audit",),
     "pipelines.build": ("build",),
+    "pipelines.convert": ("ConvertReport", "convert"),
+    "pipelines.copy": ("CopyReport", "copy"),
     "pipelines.stats": ("stats",),
     "records.output": ("clean",),
     "records.verify": ("verify",),
@@ -61,6 +65,8 @@ __all__ = [
     "Blur",
     "BuildReport",
     "Clip",
+    "ConvertReport",
+    "CopyReport",
     "DamagedDataset",
     "Dataset",
     "Degradation",
@@ -77,6 +83,8 @@ __all__ = [
     "audit",
     "build",
     "clean",
+    "convert",
+    "copy",
     "eval_dataset",
     "open",
     "read_image",

@@ -129,6 +129,28 @@ def clean(out: Out) -> None:
 
 
 @app.command()
+def convert(
+    context: typer.Context, out: Out, encoding: Annotated[str, _option("How to store the pixels.", "raw|tiles")]
+) -> None:
+    """Store a dataset in another encoding, without its SOURCE. Options after -- go to Beam."""
+    from cropfeed.cli.convert_and_copy import convert_and_show
+
+    convert_and_show(out, encoding, context.obj)
+
+
+@app.command()
+def copy(
+    source: Annotated[str, typer.Argument(metavar="FROM", help="A dataset's folder, or its remote address.")],
+    out: Annotated[str, typer.Argument(metavar="TO", help="A folder, or an s3:// or gs:// address.")],
+    overwrite: Annotated[bool, _option("Replace another dataset in TO.", name="--overwrite")] = False,
+) -> None:
+    """Copy a dataset and check its checksums. The same command resumes or updates the copy."""
+    from cropfeed.cli.convert_and_copy import copy_and_show
+
+    copy_and_show(source, out, overwrite)
+
+
+@app.command()
 def stats(context: typer.Context, out: Out, split: Split = None, as_json: AsJson = False) -> None:
     """Find each role's mean, deviation and histogram, for normalize=True. Options after -- go to Beam."""
     from cropfeed.cli.stats import show_stats

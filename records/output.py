@@ -1,12 +1,14 @@
-"""The OUT folder during a build: its lock, the shards that are not yet published, and the commit."""
+"""The OUT folder while it is written: its lock, the shards that are not yet published, and the commit."""
 
 import filecmp
 import json
 import math
+import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
+from typing import BinaryIO
 
 import numpy as np
 
@@ -27,7 +29,7 @@ from cropfeed.transforms.threads import map_in_order
 _LOCK = f"{OWN_FOLDER}/lock"
 _WORK = f"{OWN_FOLDER}/work"
 _RECEIPTS = f"{OWN_FOLDER}/receipts"
-_PUBLISHED = re.compile(r"\w+-[0-9a-f]{20}\.(tfrecord|index)")
+PUBLISHED_NAME = re.compile(r"\w+-[0-9a-f]{20}\.(tfrecord|index)")
 _LEFT_BY_SYSTEMS = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
 _RECEIPTS_READ_AT_ONCE = 16
 
@@ -51,6 +53,8 @@ class Receipt:
 class Output:
     def __init__(self, storage: Storage) -> None:
         self.storage, self.replaced = storage, ReplacedFiles(storage)
+        # `locked` sets this, and it reaches the workers with the job, since one of them commits.
+        self._revocation: str | None = None
 
     def check_ownership(self) -> None:
         """Refuses a place that holds anything but a dataset of ours."""
@@ -58,7 +62,7 @@ class Output:
         if isinstance(self.storage.stat(""), File):
             raise Error(f"OUT {root} is a file. Give a new or empty folder.")
         names = {entry.path for entry in self.storage.entries()} - _LEFT_BY_SYSTEMS
-        ours = set(filter(_PUBLISHED.fullmatch, names))
+        ours = set(filter(PUBLISHED_NAME.fullmatch, names))
         if OWN_FOLDER in names:
             # A user's notes may lie beside the dataset, but nothing that would pass for a shard.
             names = {name for name in names - ours if name.endswith(SHARD_SUFFIX)}
@@ -76,14 +80,20 @@ class Output:
         self.check_ownership()
         with ExitStack() as stack:
             try:
-                stack.enter_context(self.storage.lock(_LOCK))
-            except BlockingIOError as error:
-                lately = f", {error.strerror}" if self.storage.is_remote else ""
+                self._revocation = stack.enter_context(self.storage.lock(_LOCK))
+            except BlockingIOError:
                 raise Error(
-                    f"Another build is writing to {self.storage.root}{lately}. Wait for it to end, or give another OUT."
+                    f"Another build is writing to {self.storage.root}. Wait for it to end, or give another OUT."
                 ) from None
             self.storage.remove([file.path for file in self.storage.files(_WORK) if file.path.endswith(".partial")])
             yield
+
+    def _require_lock(self) -> None:
+        if self._revocation and self.storage.size(self._revocation) is not None:
+            raise Error(
+                f"This run stopped renewing its lock on {self.storage.root}, and another has taken it over, so this "
+                "one has stopped. Run it again when the other has ended."
+            )
 
     def work_path(self, name: str) -> str:
         return f"{_WORK}/{name}"
@@ -130,10 +140,11 @@ class Output:
             return None
         places = (self.work_path(fingerprint), receipt.shard.name)
         return (
-            receipt if not receipt.shard.examples or any(self._holds(path, receipt.shard) for path in places) else None
+            receipt if not receipt.shard.examples or any(self.holds(path, receipt.shard) for path in places) else None
         )
 
-    def _holds(self, path: str, shard: Shard) -> bool:
+    def holds(self, path: str, shard: Shard) -> bool:
+        """Says whether the file has the shard's size and last bytes."""
         ending = bytes.fromhex(shard.ending)
         return self.storage.size(path) == shard.bytes and ending == self.storage.retrying(
             path, lambda: self.storage.read(path, shard.bytes - len(ending), len(ending))
@@ -142,7 +153,7 @@ class Output:
     def publish(self, receipt: Receipt) -> None:
         """Gives a shard its final name. Readers do not look at it until the commit."""
         work = self.work_path(receipt.fingerprint)
-        if receipt.shard.examples and self._holds(work, receipt.shard):
+        if receipt.shard.examples and self.holds(work, receipt.shard):
             self._move_unless_there(work, receipt.shard.name)
 
     def _move_unless_there(self, work: str, name: str) -> None:
@@ -165,31 +176,60 @@ class Output:
         examples = sum(shard.examples for shard in shards)
         name = f"{split}-{digest(*(shard.checksum.encode() for shard in shards))}.index"
         size = crc = 0
-        with self.storage.create(self.work_path(name)) as file:
+        with self.publishing(name) as file:
             for chunk in join_indexes(self.indexes_of(receipts), examples):
                 file.write(chunk)
                 size, crc = size + len(chunk), crc32c([chunk], crc)
-        self._put_in_place(name)
         return Split(examples, encoding, IndexFile(name, size, crc), shards)
 
-    def _put_in_place(self, name: str) -> None:
-        self._move_unless_there(self.work_path(name), name)
+    @contextmanager
+    def publishing(self, name: str) -> Iterator[BinaryIO]:
+        """Opens a shard or an index whose final name is known beforehand. It gets that name when the block ends."""
+        # An upload leaves nothing behind if it is killed, and a bucket may charge for a copy that has been deleted.
+        path = name if self.storage.is_remote else self.work_path(name)
+        with self.storage.create(path) as file:
+            yield file
+        if path != name:
+            self._put_in_place(path, name)
+
+    def _put_in_place(self, work: str, name: str) -> None:
+        self._move_unless_there(work, name)
         self.storage.flush([""])
 
-    def commit(self, manifest: Manifest, receipts: list[Receipt]) -> None:
-        """Switches readers to `manifest`, moves the old dataset's files aside, and deletes what a broken run left."""
+    def _switch_manifest(self, content: bytes) -> None:
+        """Whoever takes the lock deletes the partial files. So if it is lost after the check, the move fails."""
+        staged = self.work_path(f"{MANIFEST}.{os.urandom(4).hex()}.partial")
+        self.storage.write(staged, content)
+        self._require_lock()
+        try:
+            self._put_in_place(staged, MANIFEST)
+        except OSError:
+            self._require_lock()
+            raise
+
+    def set_aside_unused(self, manifest: Manifest) -> None:
+        """Moves the shards and indexes that `manifest` does not name to the replaced files."""
+        self._set_aside({file.path for file in self.storage.files()} - manifest.file_names())
+
+    def _set_aside(self, names: set[str]) -> None:
+        self._require_lock()
+        self.replaced.add({name: replaced_path(name) for name in filter(PUBLISHED_NAME.fullmatch, names)})
+
+    def commit(self, manifest: Manifest, receipts: list[Receipt], content: bytes | None = None) -> None:
+        """Switches readers to `manifest`, moves the old dataset's files aside, and deletes what a broken run left.
+
+        `content` is the manifest as it is to be written, if that is not how this version of cropfeed would write it.
+        """
+        self._require_lock()
         present = {file.path for file in self.storage.files()}
         if lost := {receipt.shard.name for receipt in receipts if receipt.shard.examples} - present:
             raise Error(f"{self.storage.address(min(lost))} vanished while it was being built. Run the build again.")
-        self.storage.write(self.work_path(MANIFEST), manifest.serialize())
-        self._put_in_place(MANIFEST)
-        self.replaced.add(
-            {name: replaced_path(name) for name in filter(_PUBLISHED.fullmatch, present - manifest.file_names())}
-        )
+        self._switch_manifest(content or manifest.serialize())
+        self._set_aside(present - manifest.file_names())
         if self.storage.size(statistics.STATISTICS_FILE) and not statistics.current_statistics(self.storage, manifest):
             with suppress(ValueError, KeyError, TypeError):
                 index = json.loads(self.storage.read(statistics.STATISTICS_FILE))["index"]
-                if _PUBLISHED.fullmatch(index):
+                if PUBLISHED_NAME.fullmatch(index):
                     self.replaced.add({statistics.STATISTICS_FILE: replaced_statistics_path(index)})
             statistics.remove_statistics(self.storage)
         wanted = {_receipt_path(receipt.split, receipt.fingerprint) for receipt in receipts}

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from typing import Any
 
 from cropfeed.errors import Error, explain_os_errors
 from cropfeed.records.manifest import Manifest
@@ -14,6 +15,8 @@ STATISTICS_FILE = f"{FOLDER}/stats.json"
 MODEL = f"{FOLDER}/transform_fn"
 LEAST_STD = 1e-6
 """A channel that varies less is only centred."""
+_EQUAL_INDEXES = "equal_indexes"
+"""This field names the indexes that the same pixels had in other encodings."""
 
 
 def current_statistics(storage: Storage, manifest: Manifest, path: str = STATISTICS_FILE) -> Statistics | None:
@@ -23,9 +26,22 @@ def current_statistics(storage: Storage, manifest: Manifest, path: str = STATIST
         with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
             found = json.loads(storage.read(path))
             # An index is named for the content of its shards.
-            if manifest.splits[found["split"]].index.name == found["index"]:
+            index = manifest.splits[found["split"]].index.name
+            if index in (found["index"], *found.get(_EQUAL_INDEXES, ())):
                 return found
     return None
+
+
+def extend_statistics(storage: Storage, old: Manifest, new: Manifest) -> None:
+    """Makes the statistics of `old` valid for `new` too, which must hold the same pixels.
+
+    They then fit either manifest, so it does not matter whether or when the new one is published.
+    """
+    if found := current_statistics(storage, old):
+        content: dict[str, Any] = {**found, "index": new.splits[found["split"]].index.name}
+        content[_EQUAL_INDEXES] = sorted({found["index"], *content.get(_EQUAL_INDEXES, ())} - {content["index"]})
+        storage.write(STATISTICS_FILE, json.dumps(content).encode())
+        storage.flush([STATISTICS_FILE])
 
 
 def require_statistics(storage: Storage, manifest: Manifest) -> Statistics:
