@@ -86,7 +86,18 @@ class Output:
                     f"Another build is writing to {self.storage.root}. Wait for it to end, or give another OUT."
                 ) from None
             self.storage.remove([file.path for file in self.storage.files(_WORK) if file.path.endswith(".partial")])
+            with self._blaming_a_lost_lock():
+                yield
+
+    @contextmanager
+    def _blaming_a_lost_lock(self) -> Iterator[None]:
+        """The lock's next holder deletes this one's partial files, so a missing file may not be the real cause."""
+        try:
             yield
+        except (Error, OSError):
+            with suppress(OSError):
+                self._require_lock()
+            raise
 
     def _require_lock(self) -> None:
         if self._revocation and self.storage.size(self._revocation) is not None:
@@ -201,11 +212,8 @@ class Output:
         staged = self.work_path(f"{MANIFEST}.{os.urandom(4).hex()}.partial")
         self.storage.write(staged, content)
         self._require_lock()
-        try:
+        with self._blaming_a_lost_lock():
             self._put_in_place(staged, MANIFEST)
-        except OSError:
-            self._require_lock()
-            raise
 
     def set_aside_unused(self, manifest: Manifest) -> None:
         """Moves the shards and indexes that `manifest` does not name to the replaced files."""

@@ -14,6 +14,7 @@ import os
 import re
 import ssl
 import string
+import threading
 import time
 import urllib.request
 from collections import defaultdict
@@ -42,13 +43,16 @@ STALL_SECONDS, _STALL_BYTES = 30, 2048
 _MOST_STALLS = 3
 MOST_WAITING_SECONDS = 900
 """How long one request waits in all for a server that has asked it to. The Hub's limits last five minutes."""
-SHORTEST_WAIT = 1
+_SHORTEST_WAIT = 1
 _MENTIONED_WAIT = 10
 _REDIRECTS, _MOST_REDIRECTS = (301, 302, 303, 307, 308), 10
 _TRIES_OF_A_TARGET = 3
 """After this many failures in one request a remembered target is dropped, even if none of them was a refusal."""
 
 _log = logging.getLogger("cropfeed")
+# Python joins the threads of executors before it runs `atexit`, so only this hook can end their waiting in time.
+_is_exiting = threading.Event()
+threading._register_atexit(_is_exiting.set)  # type: ignore[attr-defined]
 
 
 class Request(NamedTuple):
@@ -237,14 +241,14 @@ def _seconds_to_wait(response: aiohttp.ClientResponse) -> float | None:
         return None
     headers = response.headers
     if (asked := headers.get("Retry-After", "").strip()).isdecimal():
-        return max(float(asked), SHORTEST_WAIT)
+        return max(float(asked), _SHORTEST_WAIT)
     with suppress(ValueError):
         # A date is by the server's clock.
         then = parsedate_to_datetime(asked).timestamp()
         now = parsedate_to_datetime(headers["Date"]).timestamp() if "Date" in headers else time.time()
-        return max(then - now, SHORTEST_WAIT)
+        return max(then - now, _SHORTEST_WAIT)
     spent = re.search(r";\s*r=0\s*;\s*t=(\d+)", headers.get("RateLimit", ""))
-    return max(float(spent[1]), SHORTEST_WAIT) if spent else None
+    return max(float(spent[1]), _SHORTEST_WAIT) if spent else None
 
 
 async def _send(
@@ -269,8 +273,8 @@ async def _send(
                     return await read(request, response, deadline)
             except _Postponed as postponed:
                 seconds, was_refused = postponed.moment - time.monotonic(), False
-                if postponed.moment <= waiting_ends:
-                    await asyncio.sleep(seconds)
+                if postponed.moment <= waiting_ends and not _is_exiting.is_set():
+                    await asyncio.sleep(min(seconds, _SHORTEST_WAIT))
                     continue
                 failure = OSError(0, f"The server limits requests, and asks to wait {seconds:,.0f} s", request.address)
                 break

@@ -11,6 +11,7 @@ import pytest
 from built_datasets import add_statistics, manifest_of, served
 from making import published_bytes, run_python, write_images
 from oracle import same
+from web_server import web_server
 
 import cropfeed
 
@@ -77,6 +78,23 @@ def test_a_killed_copy_leaves_a_whole_dataset_and_resumes(built, tmp_path, round
     assert {path.name for path in out.iterdir()} == {path.name for path in (built / "tiles").iterdir()}
     assert published_bytes(out) == published_bytes(built / "tiles")
     assert same(served(out, normalize=True), served(built / "raw", normalize=True))
+
+
+def test_ctrl_c_ends_a_copy_that_waits_for_a_server(built, tmp_path):
+    def answer(handler):
+        return handler.reply(429, {"Retry-After": 800}) if ".tfrecord" in handler.path else handler.serve_file()
+
+    program = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); import cropfeed.cli.main as cli"
+    with web_server(built / "raw") as server:
+        server.answer = answer
+        command = [sys.executable, "-c", f"{program}; cli.main()", "copy", server.url, tmp_path / "out"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as child:
+            try:
+                assert "Waiting 800 s" in child.stderr.readline()
+                child.send_signal(signal.SIGINT)
+                assert child.wait(120) == 130
+            finally:
+                child.kill()
 
 
 def test_a_copy_and_a_conversion_with_nothing_to_do_need_no_beam(built, tmp_path):

@@ -123,6 +123,18 @@ def test_a_build_that_loses_its_lease_publishes_nothing_and_resumes(photos, tmp_
     assert cropfeed.build("sr", photos, tmp_path, scale=2).shards_reused == 1
 
 
+def test_a_lost_lease_is_named_as_the_cause_of_a_failed_write(tmp_path, monkeypatch, paused_holders):
+    break_flock(monkeypatch, errno.ENOSYS)
+    first, second = Output(storage_at(tmp_path)), Output(storage_at(tmp_path))
+    with (
+        pytest.raises(cropfeed.Error, match="another has taken it over"),
+        first.locked(),
+        first.storage.create(first.work_path("shard")),
+        second.locked(),
+    ):
+        pass
+
+
 def test_a_holder_that_wakes_up_does_not_get_its_lease_back(tmp_path, monkeypatch, paused_holders):
     storage, renewals = storage_at(tmp_path), []
     monkeypatch.setattr(lease, "repeating", lambda renew, _: nullcontext(renewals.append(renew)))
