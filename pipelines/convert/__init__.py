@@ -12,7 +12,7 @@ from typing import Any, Literal
 from cropfeed import checks
 from cropfeed.errors import Error, explain_os_errors
 from cropfeed.messages import option, size_text
-from cropfeed.pipelines.convert.shards import ConvertJob, OldShard, forget_reader, old_shards
+from cropfeed.pipelines.convert.shards import ConvertJob, OldShard, old_shards
 from cropfeed.pipelines.scan import DatasetVersion
 from cropfeed.pipelines.side_files import SideFiles
 from cropfeed.records.manifest import Manifest
@@ -140,12 +140,11 @@ def _run(job: ConvertJob, shards: list[OldShard], launch: Launch, progress: Call
     side_files, total = job.side_files, sum(len(shard.rows) for shard in shards)
     side_files.begin({"shards": shards})
     pause = max(_SECONDS_BETWEEN_LOOKS, len(shards) / _SHARDS_LISTED_PER_SECOND)
-    try:
-        with repeating(lambda: progress(side_files.examples_done(), total), pause) if progress else nullcontext():
-            launch.run(make_transform, job.errors)
-    finally:
-        forget_reader()
+    with repeating(lambda: progress(side_files.examples_done(), total), pause) if progress else nullcontext():
+        launch.run(make_transform, job.errors)
     side_files.require_current()
+    if any(split.encoding != job.encoding for split in Manifest.read(job.output.storage).splits.values()):
+        raise Error(f"The job ended, and {job.output.storage.root} is not converted. Check that its workers see OUT.")
     side_files.clear()
     if progress:
         progress(total, total)

@@ -57,19 +57,17 @@ def old_shards(job: ConvertJob) -> list[OldShard]:
 
 
 @lru_cache(8)
-def _reader(dataset: DatasetVersion, split: str, _run: str) -> SplitReader:
-    """A worker that outlives the job must not use this reader for the next, since a shard may be mended meanwhile."""
+def _reader(dataset: DatasetVersion, split: str) -> SplitReader:
+    """A remote reader is kept for the next shard, since it has fetched the split's whole index."""
     return SplitReader(dataset.storage, dataset.manifest(), split)
-
-
-def forget_reader() -> None:
-    """Unmaps the old shards, whose space could otherwise not be freed while this process lives."""
-    _reader.cache_clear()
 
 
 def write_again(old: OldShard, job: ConvertJob, cores: int | None) -> Receipt:
     """Writes the new shard without publishing it. The reader checks every pixel, so damage gets no new checksum."""
-    stored = _reader(job.dataset, old.split, job.side_files.run)
+    stored = _reader(job.dataset, old.split)
+    if not stored.storage.is_remote:
+        # Mapped shards count as a worker's memory, and their space on the disk cannot be freed.
+        _reader.cache_clear()
     channels, is_video = stored.manifest.channels, stored.manifest.is_video
     rows = stored.index.rows[old.rows.start : old.rows.stop]
     clips = _clip_names(stored, old.name, rows) if is_video else {}

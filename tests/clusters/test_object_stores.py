@@ -79,3 +79,15 @@ def test_injected_errors(store, tmp_path):
 def test_a_shard_that_is_uploaded_in_parts(store, tmp_path):
     write_images(tmp_path / "in", {"large.png": (5200, 5200)})
     assert build_here_and_there(store, tmp_path, faults=0).stored_bytes > 100_000_000
+
+
+def test_a_dataset_is_published_converted_and_fetched_despite_errors(store, tmp_path):
+    write_images(tmp_path / "in", {f"{number}.png": (100, 100) for number in range(6)})
+    cropfeed.build("sr", tmp_path / "in", tmp_path / "out", scale=2, encoding="raw", shard_size=0.1)
+    address, store.proxy.faults = f"{store.address}/deep/out", 0.03
+    cropfeed.copy(tmp_path / "out", address)
+    for place in (tmp_path / "out", address):
+        cropfeed.convert(place, encoding="tiles")
+    cropfeed.copy(address, tmp_path / "copy")
+    assert published_bytes(tmp_path / "copy") == published_bytes(tmp_path / "out")
+    assert store.proxy.injected >= 3
