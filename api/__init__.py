@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from cropfeed.loader.outputs import to_float
     from cropfeed.pipelines.audit import audit
     from cropfeed.pipelines.build import build
+    from cropfeed.pipelines.convert import ConvertReport, convert
+    from cropfeed.pipelines.copy import CopyReport, copy
     from cropfeed.pipelines.stats import stats
     from cropfeed.records.output import clean
     from cropfeed.records.verify import verify
@@ -38,6 +40,8 @@ _MODULES = {
     "loader.outputs": ("to_float",),
     "pipelines.audit": ("audit",),
     "pipelines.build": ("build",),
+    "pipelines.convert": ("ConvertReport", "convert"),
+    "pipelines.copy": ("CopyReport", "copy"),
     "pipelines.stats": ("stats",),
     "records.output": ("clean",),
     "records.verify": ("verify",),
@@ -59,6 +63,8 @@ __all__ = [
     "Blur",
     "BuildReport",
     "Clip",
+    "ConvertReport",
+    "CopyReport",
     "DamagedDataset",
     "Dataset",
     "Degradation",
@@ -75,6 +81,8 @@ __all__ = [
     "audit",
     "build",
     "clean",
+    "convert",
+    "copy",
     "eval_dataset",
     "open",
     "read_image",
