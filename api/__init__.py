@@ -14,6 +14,8 @@ from cropfeed.results import AuditResult, BuildReport, Finding, Statistics
 
 if TYPE_CHECKING:
     from cropfeed.loader.dataset import Dataset, eval_dataset, open, train_dataset
+    from cropfeed.loader.evaluation.evaluate import evaluate
+    from cropfeed.loader.evaluation.scores import Score, Scores
     from cropfeed.loader.front_ends.numpy_batches import Batches
     from cropfeed.loader.outputs import to_float
     from cropfeed.pipelines.audit import audit
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from cropfeed.records.output import clean
     from cropfeed.records.verify import verify
     from cropfeed.transforms.codecs.files import read_image, write_image
+    from cropfeed.transforms.compare.metrics import psnr, ssim
     from cropfeed.transforms.degrade.base import Clip, Degradation
     from cropfeed.transforms.degrade.blur import Blur
     from cropfeed.transforms.degrade.chain import OneOf
@@ -36,6 +39,8 @@ __version__ = "0.1.0"
 
 _MODULES = {
     "loader.dataset": ("Dataset", "eval_dataset", "open", "train_dataset"),
+    "loader.evaluation.evaluate": ("evaluate",),
+    "loader.evaluation.scores": ("Score", "Scores"),
     "loader.front_ends.numpy_batches": ("Batches",),
     "loader.outputs": ("to_float",),
     "pipelines.audit": ("audit",),
@@ -46,6 +51,7 @@ _MODULES = {
     "records.output": ("clean",),
     "records.verify": ("verify",),
     "transforms.codecs.files": ("read_image", "write_image"),
+    "transforms.compare.metrics": ("psnr", "ssim"),
     "transforms.degrade.base": ("Clip", "Degradation"),
     "transforms.degrade.blur": ("Blur",),
     "transforms.degrade.chain": ("OneOf",),
@@ -76,6 +82,8 @@ __all__ = [
     "PoissonNoise",
     "RealESRGAN",
     "Resize",
+    "Score",
+    "Scores",
     "Statistics",
     "Subsample",
     "audit",
@@ -84,8 +92,11 @@ __all__ = [
     "convert",
     "copy",
     "eval_dataset",
+    "evaluate",
     "open",
+    "psnr",
     "read_image",
+    "ssim",
     "stats",
     "to_float",
     "train_dataset",
@@ -97,6 +108,8 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name in ("keras", "torch"):
+            return import_module(f"cropfeed.{name}")
         for module, names in _MODULES.items():
             if name in names:
                 return getattr(import_module(f"cropfeed.{module}"), name)

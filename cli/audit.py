@@ -1,10 +1,10 @@
 """What `cropfeed audit` shows."""
 
 import json
-from pathlib import Path
 
+from cropfeed.cli.audit_page import page_body
 from cropfeed.cli.display import say
-from cropfeed.errors import Error, explain_os_errors
+from cropfeed.cli.pages import check_page_path, save_page
 from cropfeed.pipelines.audit import datasets_to_audit, run_audit
 from cropfeed.results import AuditResult
 from cropfeed.storage.addresses import safe_to_show
@@ -17,9 +17,8 @@ def audit_and_show(
     out: str, against: list[str], as_json: bool, html: str | None, strict: bool, beam_args: list[str]
 ) -> int:
     """Returns the exit status."""
-    # Check this now, and not after a long job.
-    if html is not None and (Path(html).is_dir() or not Path(html).parent.is_dir()):
-        raise Error(f"Cannot write --html {safe_to_show(html)}. Give the name of a file in a local folder that exists.")
+    if html is not None:
+        check_page_path(html)
     datasets, title = datasets_to_audit(out, against), safe_to_show(out)
     result = run_audit(datasets, beam_args)
     if as_json:
@@ -27,10 +26,7 @@ def audit_and_show(
     else:
         _show(title, result)
     if html is not None:
-        from cropfeed.cli.audit_page import render_page
-
-        with explain_os_errors():
-            Path(html).write_text(render_page(title, result, datasets), "utf-8", "backslashreplace")
+        save_page(html, f"Audit of {title}", page_body(result, datasets))
         if not as_json:
             say(f"Saved {html}.")
     return int(strict and bool(result["findings"]))

@@ -174,6 +174,22 @@ def audit(
 
 
 @app.command()
+def score(
+    results: Annotated[str, typer.Argument(metavar="RESULTS", help="A folder with an image for each example.")],
+    out: Out,
+    split: Annotated[str | None, _option("The split to score (val, else test, else the only one).", "NAME")] = None,
+    y: Annotated[bool, _option("Score only the luma, as papers on super-resolution do.", name="--y")] = False,
+    shave: Annotated[int, _option("Leave out a border of so many pixels.", "N")] = 0,
+    as_json: AsJson = False,
+    html: Annotated[str | None, _option("Save a page with the worst cases.", "FILE")] = None,
+) -> None:
+    """Find the PSNR and SSIM of saved results, which are paired with the targets by name."""
+    from cropfeed.cli.score import score_and_show
+
+    score_and_show(results, out, split, y, shave, as_json, html)
+
+
+@app.command()
 def preview(
     out: Out,
     picture: Annotated[str, typer.Option("--out", metavar="FILE", help="The picture to save.")] = "sheet.png",

@@ -51,7 +51,7 @@ def main(path: str, checkpoint: str, steps: str = "2000") -> None:
         kernels, momenta = learn(kernels, momenta, noisy, clean)
         if step % 500 == 0 or step == int(steps):
             np.savez(checkpoint, *kernels, *momenta, step)
-    print_scores(lambda noisy: denoise(kernels, noisy), cropfeed.open(held_out(path)).eval_batches())
+    print_scores(lambda noisy: denoise(kernels, noisy), held_out(path))
 
 
 if __name__ == "__main__":

@@ -5,8 +5,7 @@ python examples/keras_compression.py data/crops codec.keras
 """
 
 import keras
-import numpy as np
-from scores import held_out, psnr
+from scores import held_out
 from training import parse_arguments, train
 
 import cropfeed
@@ -36,6 +35,5 @@ def codec() -> keras.Model:
 
 arguments = parse_arguments(__doc__, crop=64)
 model = train(arguments, codec, "mse", outputs=("target", "target"))
-images = cropfeed.eval_dataset(held_out(arguments.data, arguments.test)).as_numpy_iterator()
-scores = [psnr(model(image)[0, : image.shape[1], : image.shape[2]], image[0], 1) for image in images]
-print(f"PSNR {np.mean(scores):.2f} dB at one bit a pixel")
+scores = cropfeed.evaluate(model, held_out(arguments.data, arguments.test), pad_to=8)
+print(f"PSNR {scores.psnr:.2f} dB at one bit a pixel")

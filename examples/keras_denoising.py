@@ -7,9 +7,7 @@ python examples/keras_denoising.py data/clean denoiser.keras
 from scores import held_out, print_scores
 from training import parse_arguments, restorer, train
 
-import cropfeed
-
 arguments = parse_arguments(__doc__, crop=40, **{"clean-targets": {"action": "store_true"}})
 outputs = ("input", "target" if arguments.clean_targets else "input2")
 model = train(arguments, lambda: restorer(3, 1), "mse", outputs=outputs)
-print_scores(model, cropfeed.eval_dataset(held_out(arguments.data, arguments.test)))
+print_scores(model, held_out(arguments.data, arguments.test))

@@ -7,8 +7,6 @@ python examples/keras_deraining.py data/rain derainer.keras
 from scores import held_out, print_scores
 from training import parse_arguments, restorer, train
 
-import cropfeed
-
 arguments = parse_arguments(__doc__, crop=48)
 model = train(arguments, lambda: restorer(3, 1), "mse", augment="hflip")
-print_scores(model, cropfeed.eval_dataset(held_out(arguments.data, arguments.test)))
+print_scores(model, held_out(arguments.data, arguments.test))

@@ -11,4 +11,4 @@ import cropfeed
 
 arguments = parse_arguments(__doc__, crop=64)
 model = train(arguments, lambda: restorer(9, cropfeed.open(arguments.data).scale), "mae", augment=("hflip", "rot90"))
-print_scores(model, cropfeed.eval_dataset(held_out(arguments.data, arguments.test)))
+print_scores(model, held_out(arguments.data, arguments.test))

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import lightning
 import torch
-from torch_super_resolution import Enlarger, score
+from scores import held_out, print_scores
+from torch_super_resolution import Enlarger
 
 import cropfeed.torch
 
@@ -34,7 +35,7 @@ def main(path: str, checkpoint: str, steps: str = "2000") -> None:
     trainer.fit(module, train, ckpt_path=checkpoint if Path(checkpoint).exists() else None)
     trainer.save_checkpoint(checkpoint)
     if trainer.is_global_zero:
-        score(module.network, path)
+        print_scores(module.network, held_out(path))
 
 
 if __name__ == "__main__":

@@ -27,13 +27,6 @@ class Enlarger(nn.Module):
         return self.plain(images) + 0.1 * self.change(images - 0.5)
 
 
-@torch.no_grad()
-def score(network: nn.Module, path: str) -> None:
-    network.cpu()
-    val = cropfeed.torch.eval_loader(held_out(path), layout="NHWC")
-    print_scores(lambda low: network(low.permute(0, 3, 1, 2)).permute(0, 2, 3, 1), val)
-
-
 def main(path: str, checkpoint: str, steps: str = "2000") -> None:
     torch.manual_seed(0)
     scale, is_first_rank = cropfeed.open(path).scale, os.environ.get("RANK", "0") == "0"
@@ -60,7 +53,7 @@ def main(path: str, checkpoint: str, steps: str = "2000") -> None:
         if is_first_rank and (step % 500 == 0 or step == int(steps)):
             torch.save({"step": step} | {name: part.state_dict() for name, part in parts.items()}, checkpoint)
     if is_first_rank:
-        score(network, path)
+        print_scores(network, held_out(path))
 
 
 if __name__ == "__main__":

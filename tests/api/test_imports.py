@@ -50,7 +50,7 @@ def test_heavy_libraries_stay_out(x2, program, unwanted):
 @pytest.mark.parametrize(
     ("library", "program"),
     [
-        ("tensorflow", "from cropfeed import *; train_dataset(sys.argv[1], crop=8, batch_size=2)"),
+        ("tensorflow", "import cropfeed; cropfeed.train_dataset(sys.argv[1], crop=8, batch_size=2)"),
         ("torch", "import cropfeed.torch"),
     ],
 )

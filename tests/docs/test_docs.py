@@ -59,6 +59,7 @@ def run_page(page):
         "docs/large-datasets.md",
         "docs/statistics.md",
         "docs/training.md",
+        "docs/scores.md",
         "README.md",
     ],
 )

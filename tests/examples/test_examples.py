@@ -6,11 +6,11 @@ import zipfile
 import h5py
 import numpy as np
 import pytest
-from making import ROOT, SHARED_DATA, needs_shared_data, run_python, save, write_images
+from making import ROOT, run_python, save, write_images
 from oracle import same
 
 import cropfeed
-from examples.scores import held_out, print_scores
+from examples.scores import held_out
 
 
 def test_a_pipeline_of_one_s_own(tmp_path):
@@ -82,11 +82,3 @@ def test_a_keras_run_that_is_stopped_and_resumed_ends_with_the_weights_of_an_unb
     stopped, resumed, unbroken = weights("a.keras", 3), weights("a.keras", 9), weights("b.keras", 9)
     assert not same(stopped, resumed)
     assert same(resumed, unbroken)
-
-
-@needs_shared_data
-@pytest.mark.parametrize(("scale", "published"), [(2, 33.66), (3, 30.39), (4, 28.42)])
-def test_the_examples_score_bicubic_on_set5_as_papers_do(tmp_path, capsys, scale, published):
-    cropfeed.build("sr", SHARED_DATA / "set5/HR", tmp_path, scale=scale)
-    print_scores(lambda low: low.repeat(scale, 1).repeat(scale, 2), cropfeed.open(tmp_path).eval_batches())
-    assert float(re.search(r"bicubic has (\S+)", capsys.readouterr().out)[1]) == pytest.approx(published, abs=0.03)

@@ -187,3 +187,14 @@ def test_write_image_takes_a_network_s_output(x2, tmp_path, dtype):
     high = next(iter(eval_loader(x2, outputs="target", dtype=dtype)))[0].requires_grad_()
     cropfeed.write_image(tmp_path / "new/folder/a.png", high)
     assert same(cropfeed.read_image(tmp_path / "new/folder/a.png"), cropfeed.open(x2)[0]["target"])
+
+
+def test_evaluate_runs_a_module_for_inference_and_leaves_its_modes(x2):
+    torch.manual_seed(0)
+    layers = [torch.nn.Conv2d(3, 12, 3, padding=1), torch.nn.BatchNorm2d(12).eval(), torch.nn.Dropout(0.9)]
+    model = torch.nn.Sequential(*layers, torch.nn.PixelShuffle(2)).double()
+    whole = cropfeed.evaluate(model, x2)
+    assert cropfeed.evaluate(model, x2, tile=10, overlap=1) == whole
+    assert [layer.training for layer in model] == [True, False, True, True]
+    low, high = next(iter(eval_loader(x2)))
+    assert whole.by_key["0.png"].psnr == cropfeed.psnr(model.eval()(low.double()).float(), high)

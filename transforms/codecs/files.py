@@ -2,18 +2,16 @@
 
 import io
 import os
-import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cropfeed import checks
 from cropfeed.errors import BadExample, Error
-from cropfeed.transforms.codecs.colour import quantise
 from cropfeed.transforms.codecs.decode import Alpha, Decoding, decode
 from cropfeed.transforms.image import Image
+from cropfeed.transforms.tensors import as_integers, channels_last
 
 _SIXTEEN_BIT_SUFFIXES = ("png", "tif", "tiff", "npy")
 _JPEG = {"format": "JPEG", "quality": 95, "subsampling": 0}
@@ -85,22 +83,10 @@ def encode_png(image: Image) -> bytes:
 
 
 def _as_pixels(image: ArrayLike, value_range: tuple[float, float]) -> Image:
-    if (torch := sys.modules.get("torch")) and isinstance(image, torch.Tensor):
-        # A network's output has a gradient, may be on a GPU, and may have a type that NumPy lacks.
-        image = image.detach().to("cpu", torch.float32 if image.dtype == torch.bfloat16 else image.dtype)
-    array = np.asarray(image)
-    if array.ndim == 3 and array.shape[0] in (1, 3) and array.shape[2] not in (1, 3):
-        array = array.transpose(1, 2, 0)
-    if array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,)) or array.size == 0:
+    array = channels_last(image)
+    if array.ndim != 3 or array.shape[2] not in (1, 3) or array.size == 0:
         raise Error(f"the image has shape {array.shape}; pass one image as HW, or as HWC or CHW with 1 or 3 channels")
-    array = np.atleast_3d(array)
-    if array.dtype.kind == "u" and array.itemsize <= 2:
-        return array.astype(array.dtype.newbyteorder("="), copy=False)
-    if "float" not in array.dtype.name:  # by name, since NumPy does not count bfloat16 as a float
-        raise Error(f"the image is {array.dtype.name}; cast it to uint8, uint16 or floats")
-    if np.isnan(array).any():
-        raise Error("the image holds NaN; replace them, for example with numpy.nan_to_num")
-    return quantise(array, *checks.interval("value_range", value_range), np.uint8)
+    return as_integers(array, value_range)
 
 
 def _encode(image: Image, suffix: str) -> bytes:

@@ -1,0 +1,1 @@
+"""Runs a model over a dataset, and scores its results."""
