@@ -2,6 +2,7 @@
 
 Its speed has three causes. The next crop is prefetched while this one is written. Results are streamed past the cache,
 which also leaves the cache to the trainer. And 16 pixels are converted at a time, in LLVM's portable vectors.
+Tiles are decoded just before their sample is written, so that their pixels never leave the cache.
 """
 
 from collections.abc import Callable
@@ -16,14 +17,18 @@ from numba.extending import intrinsic
 
 from cropfeed.transforms.compiling import kernel
 
-ADDRESS, ROW_BYTES, ITEMSIZE, FLIPS = range(4)
-"""The columns of a table of crops. A crop starts at ADDRESS, and its values have ITEMSIZE bytes: 4 means float32."""
+COLUMNS = 7
+ADDRESS, ROW_BYTES, ITEMSIZE, FLIPS, IS_PENDING, DECODER, JOB = range(COLUMNS)
+"""The columns of a table of crops. A crop starts at ADDRESS, and its values have ITEMSIZE bytes: 4 means float32.
+
+If a crop IS_PENDING, its pixels are there only once DECODER has been called with JOB, as `PendingDecoding` describes.
+"""
 HFLIP, VFLIP, TRANSPOSE = 1, 2, 4
 """The bits of FLIPS, applied in this order."""
 LANES = 16
 
 _CACHE_LINE = 64
-_TABLE_ROW_BYTES = 32
+_TABLE_ROW_BYTES = 8 * COLUMNS
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _copy = types.ExternalFunction("memcpy", types.intp(types.intp, types.intp, types.intp))
@@ -67,6 +72,14 @@ def _prefetch(_context: Any, _address: Any) -> Any:
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, into_second_level, as_data)
 
     return types.void(types.int64), generate
+
+
+@intrinsic
+def _decode(_context: Any, _decoder: Any, _job: Any) -> Any:
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.call(_at(builder, arguments[0], ir.FunctionType(_I64, [_I64])), arguments[1:])
+
+    return types.int64(types.int64, types.int64), generate
 
 
 @intrinsic
@@ -237,8 +250,8 @@ _VARIANTS: dict[str, Variant] = {}
 
 
 @cache
-def crop_kernel(variant: Variant) -> Callable[[int, int, int, np.ndarray, np.ndarray], None]:
-    """Returns `fill(out, height, width, crops, factors)`.
+def crop_kernel(variant: Variant) -> Callable[[int, int, int, np.ndarray, np.ndarray], bool]:
+    """Returns `fill(out, height, width, crops, factors)`, which says whether every pending crop could be decoded.
 
     It writes the batch at the 64-byte aligned address `out`, but for the crops of another itemsize than its own.
     `factors` is float32 (channels, 3, LANES): gain, the gain's rounding error, and bias, for each vector.
@@ -252,7 +265,7 @@ def crop_kernel(variant: Variant) -> Callable[[int, int, int, np.ndarray, np.nda
     out_pixel = out_bytes if planar else out_bytes * channels
     planes, streams = channels if planar else 1, variant.streams
 
-    def fill(out: int, height: int, width: int, crops: np.ndarray, factors: np.ndarray) -> None:
+    def fill(out: int, height: int, width: int, crops: np.ndarray, factors: np.ndarray) -> bool:
         scaling = np.int64(factors.ctypes.data)
         line_bytes = max(width, LANES) * out_pixel
         scratch = np.empty(line_bytes * planes, np.uint8)
@@ -262,6 +275,10 @@ def crop_kernel(variant: Variant) -> Callable[[int, int, int, np.ndarray, np.nda
             first = sample * parts
             if crops[first, ITEMSIZE] != itemsize:
                 continue
+            for crop in range(first, first + parts):
+                if crops[crop, IS_PENDING] and not _decode(crops[crop, DECODER], crops[crop, JOB]):
+                    _finish_streaming()
+                    return False
             start, down, across, flips = 0, crops[first, ROW_BYTES], pixel, crops[first, FLIPS]
             rows, columns = (width, height) if flips & TRANSPOSE else (height, width)
             for part in range(parts if sample == 0 and flips else 0):
@@ -309,7 +326,8 @@ def crop_kernel(variant: Variant) -> Callable[[int, int, int, np.ndarray, np.nda
                     line = np.int64(scratch.ctypes.data) + plane * line_bytes
                     _copy_row(out_row + plane * vector_step, line, width * out_pixel, streams)
         _finish_streaming()
+        return True
 
     # Each variant gets cache files of its own: processes that compile two variants into one index can mix them up.
     fill.__qualname__ = f"fill_{name}"
-    return kernel("void(int64, int64, int64, int64[:, ::1], float32[:, :, ::1])")(fill)
+    return kernel("boolean(int64, int64, int64, int64[:, ::1], float32[:, :, ::1])")(fill)

@@ -11,23 +11,45 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cropfeed.errors import Error
-from cropfeed.loader.crop_kernel import ADDRESS, ITEMSIZE, LANES, ROW_BYTES, Variant, crop_kernel
+from cropfeed.loader.crop_kernel import (
+    ADDRESS,
+    COLUMNS,
+    DECODER,
+    FLIPS,
+    IS_PENDING,
+    ITEMSIZE,
+    JOB,
+    LANES,
+    ROW_BYTES,
+    Variant,
+    crop_kernel,
+)
 from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.outputs import WHITE, ArraySpec, ImageFormat, numpy_dtype
 from cropfeed.loader.schedule import Samples
-from cropfeed.records.crops import crops_of
+from cropfeed.records.crops import CropPixels, crops_of
 from cropfeed.records.memory import BufferPool
 
 
 def crop_table(addresses: np.ndarray, row_bytes: ArrayLike, itemsize: ArrayLike, flips: ArrayLike) -> np.ndarray:
-    table = np.empty((len(addresses), 4), np.int64)
-    for column, values in enumerate((addresses, row_bytes, itemsize, flips)):
-        table[:, column] = values
+    table = np.zeros((len(addresses), COLUMNS), np.int64)
+    table[:, ADDRESS], table[:, ROW_BYTES], table[:, ITEMSIZE], table[:, FLIPS] = addresses, row_bytes, itemsize, flips
     return table
 
 
+def _place(table: np.ndarray, which: slice | np.ndarray, pixels: CropPixels) -> None:
+    """Enters into some rows of a table where their pixels are."""
+    table[which, ADDRESS], table[which, ROW_BYTES] = pixels.addresses, pixels.row_bytes
+    if pixels.pending:
+        table[which, IS_PENDING], table[which, DECODER], table[which, JOB] = True, *pixels.pending
+
+
+class DecodingFailed(Exception):
+    """A pending crop is damaged. Reading it again without a window mends it, or raises an error that names it."""
+
+
 class LoadedCrops(NamedTuple):
-    """Crops in memory. `table` has the shape (samples, frames, 4), and is valid while `owner` is alive."""
+    """Crops in memory. `table` has the shape (samples, frames, columns), and is valid while `owner` is alive."""
 
     table: np.ndarray
     boxes: np.ndarray
@@ -50,24 +72,21 @@ class CropReader:
         rows = samples.rows[:, frames]
         self._frames = rows.shape[1]
         self._crops = crops_of(rows.ravel(), role, boxes.repeat(self._frames, axis=0))
-        self._datasets, self._flips = samples.datasets.repeat(self._frames), samples.flips.repeat(self._frames)
+        self._datasets = samples.datasets.repeat(self._frames)
+        nowhere = np.zeros(len(self._crops), np.int64)
+        self._table = crop_table(nowhere, 0, self._crops["itemsize"], samples.flips.repeat(self._frames))
 
-    def read(self, part: slice) -> LoadedCrops:
-        """Reads a part of the samples, and decodes them if need be."""
+    def read(self, part: slice, window: int | None = None) -> LoadedCrops:
+        """Reads a part of the samples. With a `window`, tiles are left for a `BatchWriter` of that window to decode."""
         each = slice(part.start * self._frames, part.stop * self._frames)
-        crops, splits = self._crops[each], self._mixture.splits
-        owner: Any
-        if len(splits) == 1:
-            addresses, row_bytes, owner = splits[0].read_crops(crops, self._role)
-        else:
-            datasets = self._datasets[each]
-            addresses, row_bytes, owner = np.empty_like(datasets), np.empty_like(datasets), {}
-            for number in np.unique(datasets):
-                ours = datasets == number
-                addresses[ours], row_bytes[ours], owner[number] = splits[number].read_crops(crops[ours], self._role)
-        table = crop_table(addresses, row_bytes, crops["itemsize"], self._flips[each])
+        crops, table, splits = self._crops[each], self._table[each].copy(), self._mixture.splits
+        owners = []
+        for number in np.unique(self._datasets[each]) if len(splits) > 1 else [0]:
+            ours = self._datasets[each] == number if len(splits) > 1 else slice(None)
+            owners.append(splits[number].read_crops(crops[ours], self._role, window))
+            _place(table, ours, owners[-1])
         channels = self._mixture.manifest.channels[self._role]
-        return LoadedCrops(table.reshape(-1, self._frames, 4), self._boxes[part], channels, owner)
+        return LoadedCrops(table.reshape(-1, self._frames, COLUMNS), self._boxes[part], channels, owners)
 
 
 class BatchWriter:
@@ -78,6 +97,8 @@ class BatchWriter:
         self._frames, self._time = frames, (frames,) if form.stack == "time" else ()
         # Frames on the last axis are interleaved. Otherwise one simply follows the other.
         parts = 1 if self._time or self._planar else frames
+        self.window = parts
+        """The number of consecutive crops that the kernel needs in memory at once."""
         has_planes = self._planar and channels > 1
         self._pool = BufferPool()
         self._kernels = []
@@ -108,11 +129,13 @@ class BatchWriter:
         return self._pool.take(self._shape(count, height, width), self._dtype)
 
     def write_at(self, address: int, crops: np.ndarray, height: int, width: int) -> None:
-        table = np.ascontiguousarray(crops).reshape(-1, 4)
+        """Raises `DecodingFailed` if a pending crop is damaged."""
+        table = np.ascontiguousarray(crops).reshape(-1, COLUMNS)
         for kernel, factors in self._kernels:
-            kernel(address, height, width, table, factors)
+            if not kernel(address, height, width, table, factors):
+                raise DecodingFailed
 
     def write(self, crops: np.ndarray, height: int, width: int) -> np.ndarray:
-        batch, address = self.allocate(crops.size // (4 * self._frames), height, width)
+        batch, address = self.allocate(crops.size // (COLUMNS * self._frames), height, width)
         self.write_at(address, crops, height, width)
         return batch

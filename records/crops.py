@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 STORED_COLUMNS = ("offset", "length", "height", "width", "itemsize")
-CROP = np.dtype([(name, np.int64) for name in ("shard", *STORED_COLUMNS, "top", "left", "rows", "columns")])
-"""A crop says where an image is stored, and which rectangle of it is wanted."""
+_BOX_COLUMNS, _KEY_COLUMNS = ("top", "left", "rows", "columns"), ("key_start", "key_length")
+CROP = np.dtype([(name, np.int64) for name in ("shard", *STORED_COLUMNS, *_BOX_COLUMNS, *_KEY_COLUMNS)])
+"""A crop says where an image is stored, which rectangle of it is wanted, and where the index has its key."""
 
 SLACK = 4
 """This many bytes after every crop must be readable, since kernels load whole words."""
@@ -19,18 +20,31 @@ class LoadedRanges(NamedTuple):
     owner: object
 
 
+class PendingDecoding(NamedTuple):
+    """What has yet to be done for each crop, before its pixels are in memory.
+
+    `decoders` has addresses of C functions `int64 decode(int64 job)`, and `jobs` has their arguments. A decoder needs
+    no GIL. It returns 1 once the crop is in its place, or 0 if the stored bytes are damaged.
+    """
+
+    decoders: np.ndarray
+    jobs: np.ndarray
+
+
 class CropPixels(NamedTuple):
     """The pixels of some crops: where each one's first row starts, and how far apart its rows are."""
 
     addresses: np.ndarray
     row_bytes: np.ndarray
     owner: object
+    pending: PendingDecoding | None = None
 
 
 def crops_of(rows: np.ndarray, role: str, boxes: np.ndarray) -> np.ndarray:
     """Makes a crop for each row of an index. `boxes` has the top, left, height and width, in the role's own pixels."""
     crops = np.empty(len(rows), CROP)
-    crops["shard"] = rows["shard"]
+    for name in ("shard", *_KEY_COLUMNS):
+        crops[name] = rows[name]
     for name in STORED_COLUMNS:
         crops[name] = rows[f"{role}/{name}"]
     crops["top"], crops["left"], crops["rows"], crops["columns"] = boxes.T

@@ -12,7 +12,9 @@ from cropfeed.storage.base import Storage
 
 MANIFEST = "manifest.json"
 OWN_FOLDER = ".cropfeed"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+OLD_TILES = "tiles-v1"
+"""The encoding that format version 1 calls `tiles`. It can be read, but not written."""
 VIDEO = "video"
 """The recipe whose examples are frames."""
 
@@ -56,6 +58,11 @@ class Split:
     @property
     def bytes(self) -> int:
         return sum(shard.bytes for shard in self.shards)
+
+    @property
+    def has_old_tiles(self) -> bool:
+        """Whether it has the slow tiles of format version 1, which `cropfeed convert` replaces."""
+        return self.encoding == OLD_TILES
 
 
 @dataclass(frozen=True)
@@ -108,11 +115,18 @@ class Manifest:
         """Whether each frame's input is already a whole window of aligned frames."""
         return self.is_video and bool(self.sources[0].options.get("warp"))
 
+    @property
+    def format_version(self) -> int:
+        """The oldest version that can describe the dataset, so that as many readers as possible can open it."""
+        return 2 if any(split.encoding == "tiles" for split in self.splits.values()) else 1
+
     def file_names(self) -> set[str]:
         return {name for split in self.splits.values() for name in split.file_names()}
 
     def serialize(self) -> bytes:
-        content: dict[str, Any] = {"format_version": FORMAT_VERSION, **asdict(self)}
+        content: dict[str, Any] = {"format_version": self.format_version, **asdict(self)}
+        if self.format_version == 1:
+            _rename_encoding(content, OLD_TILES, "tiles")
         # The selection goes inside `pairing`, since the first readers of this format refuse an unknown field.
         for source in content["sources"]:
             source["pairing"]["selection"] = source.pop("selection")
@@ -142,7 +156,8 @@ class Manifest:
 
     @classmethod
     def _from_json(cls, content: dict[str, Any]) -> "Manifest":
-        del content["format_version"]
+        if content.pop("format_version") == 1:
+            _rename_encoding(content, "tiles", OLD_TILES)
         content["sources"] = [
             Provenance(**source, selection=Selected(**source["pairing"].pop("selection", {})))
             for source in content["sources"]
@@ -151,6 +166,12 @@ class Manifest:
             files = {"index": IndexFile(**split["index"]), "shards": [Shard(**shard) for shard in split["shards"]]}
             content["splits"][name] = Split(**split | files)
         return cls(**content)
+
+
+def _rename_encoding(content: dict[str, Any], old: str, new: str) -> None:
+    for split in content["splits"].values():
+        if split["encoding"] == old:
+            split["encoding"] = new
 
 
 def _why_no_dataset(storage: Storage) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from cropfeed.errors import DamagedDataset, Error, explain_os_errors
 from cropfeed.records import tfrecord
 from cropfeed.records.crops import SLACK, CropPixels, DamagedBytes, crops_of
-from cropfeed.records.encodings import ENCODINGS
+from cropfeed.records.encodings import READERS, StoredRole
 from cropfeed.records.index import Index, continues, row_type
 from cropfeed.records.manifest import Manifest, Split
 from cropfeed.records.memory import Memory
@@ -40,18 +40,22 @@ class SplitReader:
     def __init__(self, storage: Storage, manifest: Manifest, name: str, cache: BlockCache | None = None) -> None:
         self.storage, self.manifest, self.name = storage, manifest, name
         self.entry = manifest.splits[name]
-        if self.entry.encoding not in ENCODINGS:
+        if self.entry.encoding not in READERS:
             raise Error(f"{storage.root} has the encoding {self.entry.encoding!r}, which is newer. Upgrade cropfeed.")
         (options,) = (source.options for source in manifest.sources if name in source.splits)
         self._every = options.get("every", 1)
-        self._decoding = Decoding(options.get("grey", False), options["alpha"], options.get("float_range"))
+        decoding = Decoding(options.get("grey", False), options["alpha"], options.get("float_range"))
         with self._naming_damage():
             self.shards: ShardBytes = (
                 RemoteShards(storage, self.entry, cache) if storage.is_remote else MappedShards(storage, self.entry)
             )
             self.index = self._read_index()
             self.itemsizes = self._check_rows()
-        # Each tile has a checksum of its own, which is checked whenever the tile is read.
+        self._roles = {
+            role: StoredRole(role, channels, self.shards, self.index.key_text, decoding)
+            for role, channels in manifest.channels.items()
+        }
+        # Each tile has a checksum of its own, which covers its key and is checked whenever the tile is decoded.
         is_tiled = self.entry.encoding == "tiles"
         self._checks = None if is_tiled else _RecordChecks(self.shards, self.entry, self.index, manifest.channels)
 
@@ -83,15 +87,20 @@ class SplitReader:
         joined = np.concatenate(firsts)
         return joined, np.diff(joined, append=len(self))
 
-    def read_crops(self, crops: np.ndarray, role: str) -> CropPixels:
-        """Brings the pixels of the crops into memory. Raises `DamagedDataset` if they are not the stored ones."""
-        read, refetched = ENCODINGS[self.entry.encoding].read, set()
+    def read_crops(self, crops: np.ndarray, role: str, window: int | None = None) -> CropPixels:
+        """Brings the pixels of the crops into memory. Raises `DamagedDataset` if they are not the stored ones.
+
+        A caller that needs only `window` consecutive crops at a time may be left some `pending` decoding, so that it
+        can use each crop while that is in the processor's cache. Decoding a crop overwrites the one `window` before it.
+        If a decoder fails, a call without a window fetches the bytes again or says what is damaged.
+        """
+        read, refetched = READERS[self.entry.encoding], set()
         with self._naming_damage():
             while True:
                 try:
                     if self._checks:
                         self._checks.check(crops)
-                    return read(self.shards, crops, self.manifest.channels[role], self._decoding)
+                    return read(self._roles[role], crops, window)
                 except DamagedBytes as damage:
                     # A cached copy may be damaged although the shard is sound by now.
                     if not self.shards.forget(damage) or (damage.shard, damage.start) in refetched:
@@ -105,7 +114,8 @@ class SplitReader:
         """Returns a whole image as a read-only view."""
         row = self.index.rows[example : example + 1]
         height, width, itemsize = (int(row[f"{role}/{name}"][0]) for name in ("height", "width", "itemsize"))
-        (address,), (row_bytes,), owner = self.read_crops(crops_of(row, role, np.array([[0, 0, height, width]])), role)
+        whole = crops_of(row, role, np.array([[0, 0, height, width]]))
+        (address,), (row_bytes,), owner, _ = self.read_crops(whole, role)
         channels = self.manifest.channels[role]
         memory = Memory(int(address), (height - 1) * int(row_bytes) + width * channels * itemsize, owner).array()
         strides = (row_bytes, channels * itemsize, itemsize)

@@ -5,7 +5,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from cropfeed.records import tfrecord
-from cropfeed.records.encodings import ENCODINGS
+from cropfeed.records.encodings import WRITERS, ImageToStore
 from cropfeed.records.index import Index, hash64, key_bytes, row_type
 from cropfeed.records.manifest import Shard, digest
 from cropfeed.transforms.codecs.decode import Decoding
@@ -46,7 +46,7 @@ def make_record(
         features |= {"clip": key_bytes(place.clip), "frame": [place.number], "ends_scene": [int(place.ends_scene)]}
         columns |= {"clip": hash64(place.clip), "frame": place.number, "ends_scene": place.ends_scene}
     for role, image in images.items():
-        pixels = ENCODINGS[encoding].write(image, files.get(role), decoding)
+        pixels = WRITERS[encoding](ImageToStore(image, role, key_bytes(key), files.get(role), decoding))
         features |= {
             f"{role}/shape": list(image.shape),
             f"{role}/dtype": image.dtype.name.encode(),

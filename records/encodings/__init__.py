@@ -1,0 +1,119 @@
+"""How pixels lie in a record. An encoding is a way to write an image, and a way to read crops of it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from cropfeed.errors import BadExample
+from cropfeed.records.crops import SLACK, CropPixels, DamagedCrop
+from cropfeed.records.manifest import OLD_TILES
+from cropfeed.records.memory import Memory
+from cropfeed.records.shard_bytes import ShardBytes
+from cropfeed.records.tfrecord import Buffer
+from cropfeed.transforms.codecs.decode import Decoding, decode_stored
+from cropfeed.transforms.codecs.files import encode_png
+from cropfeed.transforms.image import Image
+
+
+class ImageToStore(NamedTuple):
+    image: Image
+    role: str
+    key: bytes
+    file: bytes | None
+    """The file that `decode_stored` turns into the image, if there is one."""
+    decoding: Decoding
+
+
+class StoredRole(NamedTuple):
+    """The images of one role in a split."""
+
+    name: str
+    channels: int
+    shards: ShardBytes
+    key_text: np.ndarray
+    decoding: Decoding
+
+
+def _write_raw(given: ImageToStore) -> Buffer:
+    return np.ascontiguousarray(given.image).reshape(-1).view(np.uint8)
+
+
+def _read_raw(role: StoredRole, crops: np.ndarray, _window: int | None) -> CropPixels:
+    pixel = crops["itemsize"] * role.channels
+    row_bytes = crops["width"] * pixel
+    starts = crops["offset"] + crops["top"] * row_bytes + crops["left"] * pixel
+    lengths = (crops["rows"] - 1) * row_bytes + crops["columns"] * pixel + SLACK
+    loaded = role.shards.load(crops["shard"], starts, lengths)
+    return CropPixels(loaded.addresses, row_bytes, loaded.owner)
+
+
+def _write_tiles(given: ImageToStore) -> Buffer:
+    from cropfeed.records.encodings import tiles
+
+    return tiles.encode(given.image, given.role, given.key)
+
+
+def _read_tiles(role: StoredRole, crops: np.ndarray, window: int | None) -> CropPixels:
+    from cropfeed.records.encodings import tiles
+
+    return tiles.read(role.shards, crops, role.channels, role.name, role.key_text, window)
+
+
+def _read_old_tiles(role: StoredRole, crops: np.ndarray, _window: int | None) -> CropPixels:
+    from cropfeed.records.encodings import old_tiles
+
+    pixels, arrays = _empty_crops(crops, role.channels)
+    for crop, out in zip(crops, arrays, strict=True):
+        old_tiles.read_crop(role.shards, crop, out)
+    return pixels
+
+
+def _write_source(given: ImageToStore) -> Buffer:
+    # A PNG cannot hold stacked inputs, so they lie one below the other.
+    image = given.image
+    return given.file or encode_png(np.vstack(np.dsplit(image, image.shape[2] // given.decoding.channels)))
+
+
+def _read_source(role: StoredRole, crops: np.ndarray, _window: int | None) -> CropPixels:
+    files = role.shards.load(crops["shard"], crops["offset"], crops["length"])
+    # Only the crops are kept, since the whole images of a batch can be a hundred times as large.
+    pixels, arrays = _empty_crops(crops, role.channels)
+    for crop, address, out in zip(crops, files.addresses.tolist(), arrays, strict=True):
+        _, _, length, height, width, itemsize, top, left, rows, columns, *_ = crop.tolist()
+        try:
+            image = decode_stored(Memory(address, length).array().tobytes(), role.decoding)
+        except BadExample as error:
+            raise DamagedCrop(crop, f"its file {error.text}") from None
+        parts = np.dsplit(out, role.channels // role.decoding.channels)
+        if image.itemsize != itemsize or len(image) < len(parts) * height or image.shape[1] < width:
+            raise DamagedCrop(crop, "its file has another size")
+        for number, part in enumerate(parts):
+            part[:] = image[number * height + top :, left:][:rows, :columns]
+    return pixels
+
+
+def _empty_crops(crops: np.ndarray, channels: int) -> tuple[CropPixels, list[np.ndarray]]:
+    """Returns memory for the pixels of the crops, and an array for each that lies in it."""
+    row_bytes = crops["columns"] * channels * crops["itemsize"]
+    sizes = crops["rows"] * row_bytes
+    memory, starts = np.empty(sizes.sum() + SLACK, np.uint8), np.cumsum(sizes) - sizes
+    arrays = [
+        np.ndarray((crop["rows"], crop["columns"], channels), f"u{crop['itemsize']}", memory, start)
+        for crop, start in zip(crops, starts, strict=True)
+    ]
+    return CropPixels(memory.ctypes.data + starts, row_bytes, memory), arrays
+
+
+WRITERS: dict[str, Callable[[ImageToStore], Buffer]] = {
+    "raw": _write_raw,
+    "tiles": _write_tiles,
+    "source": _write_source,
+}
+READERS: dict[str, Callable[[StoredRole, np.ndarray, int | None], CropPixels]] = {
+    "raw": _read_raw,
+    "tiles": _read_tiles,
+    "source": _read_source,
+    OLD_TILES: _read_old_tiles,
+}
+"""A reader is given the crops, and the `window` of `SplitReader.read_crops`. It may raise `DamagedCrop`."""

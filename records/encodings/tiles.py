@@ -1,0 +1,63 @@
+"""The `tiles` encoding: small tiles of bit-packed residuals, so that a crop costs little more than its own pixels.
+
+docs/format.md has the layout, and tile_kernel.py the loops.
+"""
+
+import numpy as np
+
+from cropfeed.records.crops import SLACK, CropPixels, DamagedCrop, PendingDecoding
+from cropfeed.records.encodings import tile_kernel
+from cropfeed.records.memory import BufferPool
+from cropfeed.records.shard_bytes import ShardBytes
+from cropfeed.transforms.image import Image
+
+_BYTE = np.dtype(np.uint8)
+_canvases = BufferPool()
+
+
+def encode(image: Image, role: str, key: bytes) -> np.ndarray:
+    """The checksums cover the role and the key, so the result passes for no other image."""
+    image = np.ascontiguousarray(image)
+    height, width, channels = image.shape
+    identity = tile_kernel.identity_of(_as_array(role.encode()), _as_array(key))
+    out = np.empty(tile_kernel.most_bytes(height, width, channels * image.itemsize), np.uint8)
+    length = tile_kernel.encoder(channels, image.itemsize)(image.ctypes.data, height, width, identity, out.ctypes.data)
+    return out[:length]
+
+
+def read(
+    shards: ShardBytes, crops: np.ndarray, channels: int, role: str, key_text: np.ndarray, window: int | None
+) -> CropPixels:
+    """Asks for all the tables, then for all the tiles, so that the disk or the network has many reads at once.
+
+    With a `window`, the decoding is left to the caller, and the crops take turns in that many canvases.
+    """
+    starts, lengths, damaged = tile_kernel.find_tables(crops, shards.cheap_bytes)
+    _check(crops, damaged, "it is shorter than its table of tiles")
+    tables = shards.load(crops["shard"], starts, lengths, keep=True)
+    tiles, runs, damaged = tile_kernel.find_tiles(crops, starts, lengths, tables.addresses)
+    _check(crops, damaged, "its table of tiles is wrong")
+    loaded = shards.load(runs[0], runs[1], runs[2])
+
+    canvases = tile_kernel.canvas_starts(crops, channels, window or len(crops))
+    memory, address = _canvases.take((int(canvases[-1]) + SLACK,), _BYTE)
+    jobs, corners = tile_kernel.plan_jobs(
+        crops, channels, tiles, loaded.addresses, address + canvases[:-1], _as_array(role.encode()), key_text
+    )
+    itemsizes = crops["itemsize"].tolist()
+    decoders = np.array([tile_kernel.decoder(channels, itemsize) for itemsize in itemsizes])
+    first_job = jobs.ctypes.data
+    pending = PendingDecoding(decoders, np.arange(first_job, first_job + jobs.nbytes, jobs.itemsize))
+    if window:
+        return CropPixels(corners, jobs["row_bytes"], (memory, tables, loaded, tiles, jobs), pending)
+    _check(crops, tile_kernel.run_jobs(*pending), "a tile has changed, or belongs to another place")
+    return CropPixels(corners, jobs["row_bytes"], memory)
+
+
+def _as_array(text: bytes) -> np.ndarray:
+    return np.frombuffer(text, np.uint8)
+
+
+def _check(crops: np.ndarray, damaged: int, reason: str) -> None:
+    if damaged >= 0:
+        raise DamagedCrop(crops[damaged], reason)
