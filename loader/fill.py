@@ -5,10 +5,11 @@ several, since a hand-over costs as much as a batch. Neither blocks, runs nor th
 """
 
 import math
+import shlex
 import warnings
 import weakref
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ import numpy as np
 
 from cropfeed.errors import Error
 from cropfeed.loader.crop_kernel import HFLIP, OUTPUT_BYTES, TRANSPOSE, VFLIP
-from cropfeed.loader.crops import BatchWriter, CropReader
+from cropfeed.loader.crops import BatchWriter, CropReader, DecodingFailed
 from cropfeed.loader.degrade import Degrader
 from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.options import LoaderOptions
@@ -25,6 +26,7 @@ from cropfeed.loader.schedule import Samples, Schedule
 from cropfeed.loader.settings import LoaderSettings, resolve
 from cropfeed.loader.steps import Steps
 from cropfeed.messages import printable
+from cropfeed.records.manifest import OLD_TILES
 from cropfeed.transforms.degrade.chain import Draws
 from cropfeed.transforms.threads import usable_cores
 
@@ -40,7 +42,7 @@ _FEWEST_THREADS = 2
 _BYTES_IN_FLIGHT = 160_000_000
 _RUNS_WAITING = 3
 """Beside the runs being made, one is ready, one is being served, and TensorFlow has yet to let go of one."""
-_SAMPLES_PER_RUN = {"raw": 2048, "tiles": 128, "source": 1}
+_SAMPLES_PER_RUN = {"raw": 2048, "tiles": 1024, OLD_TILES: 32, "source": 1}
 """Runs are shorter where a sample takes more work, since a long run would delay the first batch and the exit."""
 _SLOW_SAMPLES_PER_RUN = 64
 """This holds for samples that are degraded or fetched."""
@@ -75,6 +77,11 @@ class BatchFiller:
         """The outputs that keep their stored integers, each with the format that the front end must give it."""
         self._stored = {name: self._stored_output(name) for name in names if name not in self._degraded}
         self._degrader = Degrader(settings, mixture) if settings.degrade else None
+        self._windows: dict[str, int] = {}
+        """For each role whose tiles the batch kernel decodes, how many crops that needs at once."""
+        # Degradations use each crop several times, so then all the crops are decoded first.
+        for output in () if self._degrader else self._stored.values():
+            self._windows[output.role] = max(output.writer.window, self._windows.get(output.role, 1))
         first = self._plan(self.schedule.first_sample(), [0, 1])
         if self._degrader:
             self._degrader.learn_shape(first.readers["target"].read(_FIRST), first.samples, first.draws["input"])
@@ -128,8 +135,10 @@ class BatchFiller:
         batch_bytes = values * OUTPUT_BYTES[settings.formats["target"].dtype] * settings.batch_size
         wanted = min(usable_cores(), _THREADS_THAT_COPY)
         if settings.degrade or not mixture.is_raw:
-            # One more than the cores covers the waits for a disk. Decoded pixels take room too.
+            # One more than the cores covers the waits for a disk.
             wanted = min(usable_cores() + (not mixture.is_raw), _THREADS_THAT_COMPUTE)
+        if settings.degrade or any(split.entry.encoding not in ("raw", "tiles") for split in mixture.splits):
+            # The decoded pixels of a whole run take room too.
             batch_bytes += 2 * values * settings.batch_size
         if mixture.is_remote:
             wanted = max(wanted, _THREADS_THAT_WAIT)
@@ -186,8 +195,18 @@ class BatchFiller:
         return block, block.bounds[place : place + count + 1]
 
     def _fill(self, block: _PlannedBlock, bounds: list[int]) -> dict[str, np.ndarray]:
-        (samples, readers, draws, _), part = block, slice(bounds[0], bounds[-1])
-        crops = {role: reader.read(part) for role, reader in readers.items()}
+        part = slice(bounds[0], bounds[-1])
+        try:
+            arrays = self._images(block, part, self._windows)
+        except DecodingFailed:
+            arrays = self._images(block, part, {})
+        if "key" in self.specs:
+            arrays["key"] = np.array(self.mixture.keys_of(block.samples.datasets[part], block.samples.examples[part]))
+        return arrays | self._info(block, part) if "info/box" in self.specs else arrays
+
+    def _images(self, block: _PlannedBlock, part: slice, windows: dict[str, int]) -> dict[str, np.ndarray]:
+        samples, readers, draws, _ = block
+        crops = {role: reader.read(part, windows.get(role)) for role, reader in readers.items()}
         height, width = samples.served_size(part.start)
         arrays = {}
         for name, (role, scale, is_window, writer) in self._stored.items():
@@ -197,9 +216,7 @@ class BatchFiller:
         if self._degrader:
             make = partial(self._degrader.make, crops["target"], samples, part, bool(self.schedule.size))
             arrays |= {name: make(draws[name]) for name in self._degraded}
-        if "key" in self.specs:
-            arrays["key"] = np.array(self.mixture.keys_of(samples.datasets[part], samples.examples[part]))
-        return arrays | self._info(block, part) if "info/box" in self.specs else arrays
+        return arrays
 
     def _info(self, block: _PlannedBlock, part: slice) -> dict[str, np.ndarray]:
         samples = block.samples
@@ -227,7 +244,20 @@ def make_filler(
     filler = BatchFiller(opened.for_purpose(options.split, "training" if settings.training else "evaluation"), settings)
     for problem in filler.schedule.left_out if options.small is None else ():
         warnings.warn(printable(f'{problem} They are left out; small="skip" silences this.'), stacklevel=4)
+    for split in filler.mixture.splits:
+        if split.entry.has_old_tiles:
+            _suggest_converting(split.storage.root)
     return filler
+
+
+@cache
+def _suggest_converting(root: str) -> None:
+    """Warns once in a process for each dataset."""
+    message = (
+        f"{root} has tiles of format version 1, which are slow to read. "
+        f"`cropfeed convert {shlex.quote(root)} --encoding tiles` makes loading much faster, with the same batches."
+    )
+    warnings.warn(printable(message), stacklevel=5)
 
 
 def _middle(frames: int) -> slice:

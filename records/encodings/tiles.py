@@ -5,6 +5,8 @@ docs/format.md has the layout, and tile_kernel.py the loops.
 
 import numpy as np
 
+from cropfeed.errors import Error
+from cropfeed.messages import option, size_text
 from cropfeed.records.crops import SLACK, CropPixels, DamagedCrop, PendingDecoding
 from cropfeed.records.encodings import tile_kernel
 from cropfeed.records.memory import BufferPool
@@ -22,6 +24,11 @@ def encode(image: Image, role: str, key: bytes) -> np.ndarray:
     identity = tile_kernel.identity_of(_as_array(role.encode()), _as_array(key))
     out = np.empty(tile_kernel.most_bytes(height, width, channels * image.itemsize), np.uint8)
     length = tile_kernel.encoder(channels, image.itemsize)(image.ctypes.data, height, width, identity, out.ctypes.data)
+    if length >= 1 << 32:
+        raise Error(
+            f"The {role} of {key.decode(errors='replace')} takes {size_text(length)} as tiles, and the limit is 4 GiB. "
+            f"Cut it into smaller images, or choose another {option('encoding')}."
+        )
     return out[:length]
 
 
