@@ -13,6 +13,7 @@ from benchmarks.settings import Settings
 from benchmarks.tables import OURS, SAMPLES_PER_SECOND, comparison_rows, print_table
 from benchmarks.turns import Score, take_turns
 
+TILES = f"{OURS}-tiles"
 MEMORY_NOTE = "Memory is the peak of anonymous resident memory, less what importing the framework took."
 
 
@@ -45,4 +46,8 @@ def _compare(name: str, source: Path, settings: Settings) -> None:
     results = take_turns(installed, measure, settings.rounds)
     missing = [f"Left out: {each}, which is not installed." for each in entered if each not in installed]
     title = f"Loader, {name}: {source.name}/, crop {workload.crop}, batch {workload.batch_size}"
-    print_table(title, comparison_rows(results, SAMPLES_PER_SECOND, limit="copy"), [MEMORY_NOTE, *missing])
+    rows = comparison_rows(results, SAMPLES_PER_SECOND, limit="copy")
+    for row in rows if TILES in results else ():
+        ratio = results[TILES].value / results[row["contender"]].value
+        row[f"{TILES}'s speed"] = "" if row["contender"] == TILES else f"{ratio:,.2f}×"
+    print_table(title, rows, [MEMORY_NOTE, *missing])

@@ -47,7 +47,8 @@ def _sizes(work: Path, settings: Settings) -> None:
     for source in dict.fromkeys(find_folders(settings.corpus).values()):
         sizes = {name: _build(source, work / source.name, name, "compress", "--min-size=1") for name in ENCODINGS}
         sizes["PNG"] = sum(map(_png_bytes, list_images(source)))
-        rows.append({"folder": source.name} | {name: f"{size / sizes['raw']:.3f}" for name, size in sizes.items()})
+        shares = {name: f"{size / sizes['raw']:.3f}" for name, size in sizes.items()}
+        rows.append({"folder": source.name, **shares, "tiles over PNG": f"{sizes['tiles'] / sizes['PNG']:.3f}"})
     print_table("Bytes on disk, as a share of raw", rows)
 
 

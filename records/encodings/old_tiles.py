@@ -23,7 +23,7 @@ def read_crop(shards: ShardBytes, crop: np.void, out: np.ndarray) -> None:
         if not ((starts < ends) & (ends <= length)).all():
             raise DamagedCrop(crop, "its table of tiles is wrong")
         addresses, owner = shards.load(np.full(len(starts), shard), offset + starts, ends - starts, keep)
-        return [Memory(*place, owner).array() for place in np.c_[addresses, ends - starts].tolist()]
+        return [Memory(address, size, owner).array() for address, size in np.c_[addresses, ends - starts].tolist()]
 
     down, across = -(-height // _SIDE), -(-width // _SIDE)
     table = load(np.array([0]), np.array([4 * down * across + 4]), keep=True)[0].view("<u4").astype(np.int64)

@@ -26,9 +26,8 @@ BAND = 32
 
 TILE = np.dtype([(name, np.int64) for name in ("run", "address", "length", "number", "top", "left")])
 """A tile under a crop. Its address counts from the start of its run, until `plan_jobs` has added that."""
-JOB = np.dtype(
-    [(name, np.int64) for name in ("tiles", "count", "identity", "height", "width", "bottom", "origin", "row_bytes")]
-)
+_JOB_FIELDS = ("tiles", "count", "identity", "height", "width", "bottom", "origin", "row_bytes", "scratch")
+JOB = np.dtype([(name, np.int64) for name in _JOB_FIELDS])
 """All that a decoder needs for one crop. `origin` is where the image's first pixel would lie in the canvas."""
 
 _GROUPS = 8
@@ -341,14 +340,15 @@ def _tile_number(height: int, width: int, top: int, left: int) -> int:
     return band * -(-width // WIDTH) + left // WIDTH * min(BAND, -(-height // HEIGHT) - band) + top // HEIGHT - band
 
 
-def table_bytes(height: int, width: int) -> int:
+@kernel(inline="always")
+def _table_bytes(height: int, width: int) -> int:
     return 4 * (-(-height // HEIGHT) * -(-width // WIDTH) + 1)
 
 
 def most_bytes(height: int, width: int, pixel: int) -> int:
     """Returns the room that an encoder needs. It packs a tile in full before it decides to store the plain values."""
     one_packed_tile = HEIGHT * pixel * (WIDTH + _WIDTHS_BYTES) + _CHECKSUM_BLOCK
-    return 2 * table_bytes(height, width) + height * width * pixel + one_packed_tile
+    return 2 * _table_bytes.py_func(height, width) + height * width * pixel + one_packed_tile
 
 
 @cache
@@ -361,7 +361,7 @@ def encoder(channels: int, itemsize: int) -> Callable[[int, int, int, int, int],
         scratch = np.zeros((5, row_size), np.uint8)
         lines = np.int64(scratch.ctypes.data)
         above, edge, spare = lines + row_size, lines + 2 * row_size, lines + 3 * row_size
-        number, end = 0, 4 * (_tile_number(height, width, height - 1, width - 1) + 2)
+        number, end = 0, _table_bytes(height, width)
         for band in range(0, height, HEIGHT * BAND):
             for left in range(0, width, WIDTH):
                 for top in range(band, min(height, band + HEIGHT * BAND), HEIGHT):
@@ -405,7 +405,7 @@ def find_tables(crops: np.ndarray, cheap_bytes: int) -> tuple[np.ndarray, np.nda
     starts, lengths = np.empty(len(crops), np.int64), np.empty(len(crops), np.int64)
     for i in range(len(crops)):
         crop = crops[i]
-        start, end = 0, 4 * (_tile_number(crop.height, crop.width, crop.height - 1, crop.width - 1) + 2)
+        start, end = 0, _table_bytes(crop.height, crop.width)
         if end > crop.length:
             return starts, lengths, i
         if crop.length <= cheap_bytes:
@@ -490,10 +490,14 @@ def plan_jobs(
     tiles: np.ndarray,
     run_addresses: np.ndarray,
     canvases: np.ndarray,
+    scratch: int,
     role: np.ndarray,
     key_text: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns a job for each crop, and the address at which the crop's pixels will start."""
+    """Returns a job for each crop, and the address at which the crop's pixels will start.
+
+    The jobs share the scratch memory, so they must run one after another.
+    """
     for i in range(len(tiles)):
         if tiles[i].run != _NO_RUN:
             tiles[i].address += run_addresses[tiles[i].run]
@@ -506,27 +510,35 @@ def plan_jobs(
         job.identity = identity_of(role, key_text[crop.key_start : crop.key_start + crop.key_length])
         job.height, job.width, job.bottom, job.row_bytes = crop.height, crop.width, crop.top + crop.rows, row_bytes
         job.origin = canvases[i % len(canvases)] - tiles[first].top * row_bytes - tiles[first].left * pixel
+        job.scratch = scratch
         corners[i] = job.origin + crop.top * row_bytes + crop.left * pixel
         first += job.count
     return jobs, corners
 
 
+def scratch_bytes(pixel: int) -> int:
+    """Returns the room that a decoder needs: for three rows, for two words for each line, and for a tile's body."""
+    return pixel * (3 * WIDTH + 2 * HEIGHT * _GROUPS + HEIGHT * WIDTH) + _CHECKSUM_BLOCK
+
+
 @cache
 def decoder(channels: int, itemsize: int) -> int:
     """Returns the address of a C function. It takes the address of a job, and returns 1 if all its tiles were sound."""
+    return int(types.CompileResultWAP(*_compile_decoder(channels, itemsize).overloads.values()).address)
+
+
+@cache
+def _compile_decoder(channels: int, itemsize: int) -> Any:
     colours, pixel = _colours(channels), channels * itemsize
     row_size, most_lines = WIDTH * pixel, HEIGHT * pixel
-    body_words = (HEIGHT * row_size + _CHECKSUM_BLOCK) // 8
-    # A tile of photographs has about half the bytes of its pixels.
+    # This much is prefetched for each row that is decoded. Few tiles take more than two thirds of their plain size.
     prefetched = (2 * pixel + 2) // 3 * _CACHE_LINE
 
     def decode(address: int) -> int:
         job = carray(_pointer(address), 1, JOB)[0]
         tiles = carray(_pointer(job.tiles), job.count + _TILES_AHEAD, TILE)
-        scratch = np.empty(2 * most_lines + body_words + (3 * row_size + _CACHE_LINE) // 8, np.int64)
-        widths = (np.int64(scratch.ctypes.data) + _CACHE_LINE - 1) // _CACHE_LINE * _CACHE_LINE
-        ends, body = widths + 8 * most_lines, widths + 16 * most_lines
-        lines = body + 8 * body_words
+        lines, widths = job.scratch, job.scratch + 3 * row_size
+        ends, body = widths + _GROUPS * most_lines, widths + 2 * _GROUPS * most_lines
         spread = carray(_pointer(widths), (2, most_lines), np.uint64)
         row_bytes = job.row_bytes
         for i in range(job.count):
@@ -562,18 +574,10 @@ def decoder(channels: int, itemsize: int) -> int:
                     groups = _decode_lines(colours, itemsize, row == 0, places)
                     line_at += colours * itemsize * _GROUPS
                 _transpose_row(channels, itemsize, True, lines, to + row * row_bytes, lines + row_size)
-        # The last use of the array keeps it alive until here.
-        scratch[0] = 0
         return 1
 
     decode.__qualname__ = f"decode_{channels}_{itemsize}"
-    compiled = kernel("int64(int64)")(decode)
-    _DECODERS.append(compiled)
-    return int(types.CompileResultWAP(compiled.overloads[(types.int64,)]).address)
-
-
-_DECODERS: list[Any] = []
-"""It keeps the code of the decoders alive."""
+    return kernel("int64(int64)")(decode)
 
 
 @kernel()

@@ -14,7 +14,7 @@ from cropfeed.records.shard_bytes import ShardBytes
 from cropfeed.transforms.image import Image
 
 _BYTE = np.dtype(np.uint8)
-_canvases = BufferPool()
+_canvases, _scratch = BufferPool(), BufferPool()
 
 
 def encode(image: Image, role: str, key: bytes) -> np.ndarray:
@@ -46,17 +46,19 @@ def read(
     _check(crops, damaged, "its table of tiles is wrong")
     loaded = shards.load(runs[0], runs[1], runs[2])
 
+    itemsizes = crops["itemsize"].tolist()
     canvases = tile_kernel.canvas_starts(crops, channels, window or len(crops))
     memory, address = _canvases.take((int(canvases[-1]) + SLACK,), _BYTE)
+    scratch, scratch_address = _scratch.take((tile_kernel.scratch_bytes(channels * max(itemsizes)),), _BYTE)
+    canvas_addresses, role_name = address + canvases[:-1], _as_array(role.encode())
     jobs, corners = tile_kernel.plan_jobs(
-        crops, channels, tiles, loaded.addresses, address + canvases[:-1], _as_array(role.encode()), key_text
+        crops, channels, tiles, loaded.addresses, canvas_addresses, scratch_address, role_name, key_text
     )
-    itemsizes = crops["itemsize"].tolist()
     decoders = np.array([tile_kernel.decoder(channels, itemsize) for itemsize in itemsizes])
     first_job = jobs.ctypes.data
     pending = PendingDecoding(decoders, np.arange(first_job, first_job + jobs.nbytes, jobs.itemsize))
     if window:
-        return CropPixels(corners, jobs["row_bytes"], (memory, tables, loaded, tiles, jobs), pending)
+        return CropPixels(corners, jobs["row_bytes"], (memory, scratch, tables, loaded, tiles, jobs), pending)
     _check(crops, tile_kernel.run_jobs(*pending), "a tile has changed, or belongs to another place")
     return CropPixels(corners, jobs["row_bytes"], memory)
 
