@@ -393,7 +393,7 @@ def encoder(channels: int, itemsize: int) -> Callable[[int, int, int, int, int],
 
     # Each variant gets cache files of its own: processes that compile two variants into one index can mix them up.
     encode.__qualname__ = f"encode_{channels}_{itemsize}"
-    return kernel("int64(int64, int64, int64, int64, int64)")(encode)
+    return kernel()(encode)
 
 
 @kernel(nogil=False)
@@ -524,11 +524,12 @@ def scratch_bytes(pixel: int) -> int:
 @cache
 def decoder(channels: int, itemsize: int) -> int:
     """Returns the address of a C function. It takes the address of a job, and returns 1 if all its tiles were sound."""
-    return int(types.CompileResultWAP(*_compile_decoder(channels, itemsize).overloads.values()).address)
+    compiled = _decoder_kernel(channels, itemsize).get_compile_result(types.int64(types.int64))
+    return int(types.CompileResultWAP(compiled).address)
 
 
 @cache
-def _compile_decoder(channels: int, itemsize: int) -> Any:
+def _decoder_kernel(channels: int, itemsize: int) -> Any:
     colours, pixel = _colours(channels), channels * itemsize
     row_size, most_lines = WIDTH * pixel, HEIGHT * pixel
     # This much is prefetched for each row that is decoded. Few tiles take more than two thirds of their plain size.
@@ -577,7 +578,7 @@ def _compile_decoder(channels: int, itemsize: int) -> Any:
         return 1
 
     decode.__qualname__ = f"decode_{channels}_{itemsize}"
-    return kernel("int64(int64)")(decode)
+    return kernel()(decode)
 
 
 @kernel()

@@ -92,11 +92,14 @@ def main(count):
         on_disk, _ = disk.take((len(content),))
         on_disk[:] = np.frombuffer(content, np.uint8)
         # The box always touches the forged tile.
-        (height, width, _), first_row, first_column = image.shape, rng.randint(0, top), rng.randint(0, left)
+        (height, width, channels), first_row, first_column = image.shape, rng.randint(0, top), rng.randint(0, left)
+        if rng.random() < 0.1:
+            # The index may lie about the size too.
+            height, width = rng.randint(top + 1, 40), rng.randint(left + 1, 200)
         rows, columns = rng.randint(top + 1, height) - first_row, rng.randint(left + 1, width) - first_column
         try:
             box = (first_row, first_column, rows, columns)
-            read_crop(on_disk, image.shape, image.dtype, box, rng.choice((0, ROOM)))
+            read_crop(on_disk, (height, width, channels), image.dtype, box, rng.choice((0, ROOM)))
             decoded += 1
         except DamagedCrop:
             pass
