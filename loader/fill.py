@@ -35,6 +35,8 @@ _ENDLESS = 1 << 62
 _FIRST = slice(0, 1)
 _THREADS_THAT_COPY = 4
 """More threads would only wait for memory."""
+_THREADS_THAT_UNPACK = 6
+"""Tiles take about half as long again as a copy, so this many threads write as much."""
 _THREADS_THAT_COMPUTE = 32
 _THREADS_THAT_WAIT = 12
 """These wait for a network. Each asks for all the bytes of its coming batches at once."""
@@ -133,18 +135,18 @@ class BatchFiller:
         mixture, settings = self.mixture, self.settings
         values = sum(math.prod(size or _GUESSED_SIDE for size in spec.shape[1:]) for spec in self.specs.values())
         batch_bytes = values * OUTPUT_BYTES[settings.formats["target"].dtype] * settings.batch_size
-        wanted = min(usable_cores(), _THREADS_THAT_COPY)
-        if settings.degrade or not mixture.is_raw:
-            # One more than the cores covers the waits for a disk.
-            wanted = min(usable_cores() + (not mixture.is_raw), _THREADS_THAT_COMPUTE)
-        if settings.degrade or any(split.entry.encoding not in ("raw", "tiles") for split in mixture.splits):
-            # The decoded pixels of a whole run take room too.
+        wanted = min(usable_cores(), _THREADS_THAT_COPY if mixture.is_raw else _THREADS_THAT_UNPACK)
+        encodings = {split.entry.encoding for split in mixture.splits}
+        decodes_slowly = bool(encodings - {"raw", "tiles"})
+        if settings.degrade or decodes_slowly:
+            # One more than the cores covers the waits for a disk. Decoded pixels take room too.
+            wanted = min(usable_cores() + decodes_slowly, _THREADS_THAT_COMPUTE)
             batch_bytes += 2 * values * settings.batch_size
         if mixture.is_remote:
             wanted = max(wanted, _THREADS_THAT_WAIT)
         batches = _BYTES_IN_FLIGHT // batch_bytes
         threads = settings.threads or min(wanted, max(_FEWEST_THREADS, batches - _RUNS_WAITING))
-        samples = min(_SAMPLES_PER_RUN[split.entry.encoding] for split in mixture.splits)
+        samples = min(_SAMPLES_PER_RUN[encoding] for encoding in encodings)
         samples = min(samples, _SLOW_SAMPLES_PER_RUN) if settings.degrade or mixture.is_remote else samples
         longest = min(batches // (threads + _RUNS_WAITING), samples // settings.batch_size)
         return threads, max(1, longest) if self.schedule.size else 1

@@ -46,7 +46,7 @@ def read(
     _check(crops, damaged, "its table of tiles is wrong")
     loaded = shards.load(runs[0], runs[1], runs[2])
 
-    itemsizes = crops["itemsize"].tolist()
+    itemsizes = set(crops["itemsize"].tolist())
     canvases = tile_kernel.canvas_starts(crops, channels, window or len(crops))
     memory, address = _canvases.take((int(canvases[-1]) + SLACK,), _BYTE)
     scratch, scratch_address = _scratch.take((tile_kernel.scratch_bytes(channels * max(itemsizes)),), _BYTE)
@@ -54,7 +54,9 @@ def read(
     jobs, corners = tile_kernel.plan_jobs(
         crops, channels, tiles, loaded.addresses, canvas_addresses, scratch_address, role_name, key_text
     )
-    decoders = np.array([tile_kernel.decoder(channels, itemsize) for itemsize in itemsizes])
+    decoders = np.empty(len(crops), np.int64)
+    for itemsize in itemsizes:
+        decoders[crops["itemsize"] == itemsize] = tile_kernel.decoder(channels, itemsize)
     first_job = jobs.ctypes.data
     pending = PendingDecoding(decoders, np.arange(first_job, first_job + jobs.nbytes, jobs.itemsize))
     if window:
