@@ -5,10 +5,11 @@ several, since a hand-over costs as much as a batch. Neither blocks, runs nor th
 """
 
 import math
+import shlex
 import warnings
 import weakref
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ import numpy as np
 
 from cropfeed.errors import Error
 from cropfeed.loader.crop_kernel import HFLIP, OUTPUT_BYTES, TRANSPOSE, VFLIP
-from cropfeed.loader.crops import BatchWriter, CropReader
+from cropfeed.loader.crops import BatchWriter, CropReader, DecodingFailed
 from cropfeed.loader.degrade import Degrader
 from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.options import LoaderOptions
@@ -25,6 +26,7 @@ from cropfeed.loader.schedule import Samples, Schedule
 from cropfeed.loader.settings import LoaderSettings, resolve
 from cropfeed.loader.steps import Steps
 from cropfeed.messages import printable
+from cropfeed.records.manifest import OLD_TILES
 from cropfeed.transforms.degrade.chain import Draws
 from cropfeed.transforms.threads import usable_cores
 
@@ -33,6 +35,8 @@ _ENDLESS = 1 << 62
 _FIRST = slice(0, 1)
 _THREADS_THAT_COPY = 4
 """More threads would only wait for memory."""
+_THREADS_THAT_UNPACK = 6
+"""Tiles take about half as long again as a copy, so this many threads write as much."""
 _THREADS_THAT_COMPUTE = 32
 _THREADS_THAT_WAIT = 12
 """These wait for a network. Each asks for all the bytes of its coming batches at once."""
@@ -40,7 +44,7 @@ _FEWEST_THREADS = 2
 _BYTES_IN_FLIGHT = 160_000_000
 _RUNS_WAITING = 3
 """Beside the runs being made, one is ready, one is being served, and TensorFlow has yet to let go of one."""
-_SAMPLES_PER_RUN = {"raw": 2048, "tiles": 128, "source": 1}
+_SAMPLES_PER_RUN = {"raw": 2048, "tiles": 1024, OLD_TILES: 32, "source": 1}
 """Runs are shorter where a sample takes more work, since a long run would delay the first batch and the exit."""
 _SLOW_SAMPLES_PER_RUN = 64
 """This holds for samples that are degraded or fetched."""
@@ -75,6 +79,11 @@ class BatchFiller:
         """The outputs that keep their stored integers, each with the format that the front end must give it."""
         self._stored = {name: self._stored_output(name) for name in names if name not in self._degraded}
         self._degrader = Degrader(settings, mixture) if settings.degrade else None
+        self._windows: dict[str, int] = {}
+        """For each role whose tiles the batch kernel decodes, how many crops that needs at once."""
+        # Degradations use each crop several times, so then all the crops are decoded first.
+        for output in () if self._degrader else self._stored.values():
+            self._windows[output.role] = max(output.writer.window, self._windows.get(output.role, 1))
         first = self._plan(self.schedule.first_sample(), [0, 1])
         if self._degrader:
             self._degrader.learn_shape(first.readers["target"].read(_FIRST), first.samples, first.draws["input"])
@@ -126,16 +135,18 @@ class BatchFiller:
         mixture, settings = self.mixture, self.settings
         values = sum(math.prod(size or _GUESSED_SIDE for size in spec.shape[1:]) for spec in self.specs.values())
         batch_bytes = values * OUTPUT_BYTES[settings.formats["target"].dtype] * settings.batch_size
-        wanted = min(usable_cores(), _THREADS_THAT_COPY)
-        if settings.degrade or not mixture.is_raw:
+        wanted = min(usable_cores(), _THREADS_THAT_COPY if mixture.is_raw else _THREADS_THAT_UNPACK)
+        encodings = {split.entry.encoding for split in mixture.splits}
+        decodes_slowly = bool(encodings - {"raw", "tiles"})
+        if settings.degrade or decodes_slowly:
             # One more than the cores covers the waits for a disk. Decoded pixels take room too.
-            wanted = min(usable_cores() + (not mixture.is_raw), _THREADS_THAT_COMPUTE)
+            wanted = min(usable_cores() + decodes_slowly, _THREADS_THAT_COMPUTE)
             batch_bytes += 2 * values * settings.batch_size
         if mixture.is_remote:
             wanted = max(wanted, _THREADS_THAT_WAIT)
         batches = _BYTES_IN_FLIGHT // batch_bytes
         threads = settings.threads or min(wanted, max(_FEWEST_THREADS, batches - _RUNS_WAITING))
-        samples = min(_SAMPLES_PER_RUN[split.entry.encoding] for split in mixture.splits)
+        samples = min(_SAMPLES_PER_RUN[encoding] for encoding in encodings)
         samples = min(samples, _SLOW_SAMPLES_PER_RUN) if settings.degrade or mixture.is_remote else samples
         longest = min(batches // (threads + _RUNS_WAITING), samples // settings.batch_size)
         return threads, max(1, longest) if self.schedule.size else 1
@@ -186,8 +197,18 @@ class BatchFiller:
         return block, block.bounds[place : place + count + 1]
 
     def _fill(self, block: _PlannedBlock, bounds: list[int]) -> dict[str, np.ndarray]:
-        (samples, readers, draws, _), part = block, slice(bounds[0], bounds[-1])
-        crops = {role: reader.read(part) for role, reader in readers.items()}
+        part = slice(bounds[0], bounds[-1])
+        try:
+            arrays = self._images(block, part, self._windows)
+        except DecodingFailed:
+            arrays = self._images(block, part, {})
+        if "key" in self.specs:
+            arrays["key"] = np.array(self.mixture.keys_of(block.samples.datasets[part], block.samples.examples[part]))
+        return arrays | self._info(block, part) if "info/box" in self.specs else arrays
+
+    def _images(self, block: _PlannedBlock, part: slice, windows: dict[str, int]) -> dict[str, np.ndarray]:
+        samples, readers, draws, _ = block
+        crops = {role: reader.read(part, windows.get(role)) for role, reader in readers.items()}
         height, width = samples.served_size(part.start)
         arrays = {}
         for name, (role, scale, is_window, writer) in self._stored.items():
@@ -197,9 +218,7 @@ class BatchFiller:
         if self._degrader:
             make = partial(self._degrader.make, crops["target"], samples, part, bool(self.schedule.size))
             arrays |= {name: make(draws[name]) for name in self._degraded}
-        if "key" in self.specs:
-            arrays["key"] = np.array(self.mixture.keys_of(samples.datasets[part], samples.examples[part]))
-        return arrays | self._info(block, part) if "info/box" in self.specs else arrays
+        return arrays
 
     def _info(self, block: _PlannedBlock, part: slice) -> dict[str, np.ndarray]:
         samples = block.samples
@@ -225,7 +244,20 @@ def make_filler(opened: Mixture, options: LoaderOptions, **changes: Any) -> Batc
     filler = BatchFiller(opened.for_purpose(options.split, "training" if settings.training else "evaluation"), settings)
     for problem in filler.schedule.left_out if options.small is None else ():
         warnings.warn(printable(f'{problem} They are left out; small="skip" silences this.'), stacklevel=4)
+    for split in filler.mixture.splits:
+        if split.entry.has_old_tiles:
+            _suggest_converting(split.storage.root)
     return filler
+
+
+@cache
+def _suggest_converting(root: str) -> None:
+    """Warns once in a process for each dataset."""
+    message = (
+        f"{root} has tiles of format version 1, which are slow to read. "
+        f"`cropfeed convert {shlex.quote(root)} --encoding tiles` makes loading much faster, with the same batches."
+    )
+    warnings.warn(printable(message), stacklevel=5)
 
 
 def _middle(frames: int) -> slice:
