@@ -18,6 +18,8 @@ class BuildReport:
     out: str
     recipe: str
     scale: int
+    encoding: str
+    """How the pixels are stored. If the option was `auto`, this is what the build chose."""
     dry_run: bool
     splits: dict[str, int]
     """The number of examples in each split."""

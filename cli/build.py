@@ -44,7 +44,7 @@ def build_and_show(recipe: str, source: str, out: str, **options: Any) -> int:
     if report.bad:
         say(f"{'Found' if report.dry_run else 'Left out'} {report.bad_count:,} bad example(s):")
         say(*_not_yet_shown(list(map(bad_example_line, report.bad)), shown))
-    if options.get("encoding", "raw") == "raw" and not fits_in_memory(report.raw_bytes):
+    if report.encoding == "raw" and not fits_in_memory(report.raw_bytes):
         say(
             f"{size_text(report.raw_bytes)} of raw pixels will not stay in this machine's memory, so loading will wait "
             "for the disk. --encoding tiles reads far less; --encoding source keeps JPEG files at their size."
@@ -64,12 +64,12 @@ def _show_summary(report: BuildReport) -> None:
     splits = ", ".join(f"{name} {count:,}" for name, count in report.splits.items())
     if report.dry_run:
         say(f"Dry run: {report.examples:,} examples ({splits}), {size_text(report.raw_bytes)} of raw pixels.")
-        say("Nothing was written. The first examples:")
+        say(f"The encoding would be {report.encoding}. Nothing was written. The first examples:")
         say_rows([" + ".join(inputs) + " -> " * bool(inputs) + target] for *inputs, target in report.first_examples)
     else:
         say(f"Built {report.examples:,} examples ({splits}) in {report.seconds:.1f} s.")
         shards = f"{report.shards_written:,} shard(s) written, {report.shards_reused:,} reused"
-        say(f"{size_text(report.stored_bytes)} in {report.out}: {shards}.")
+        say(f"{size_text(report.stored_bytes)} in {report.out}, with the encoding {report.encoding}: {shards}.")
     if report.added is not None:
         say(f"Since the last build: {report.added:,} example(s) added, {report.removed:,} removed.")
     if report.replaced_bytes:

@@ -120,8 +120,9 @@ class BuildOptions(Options):
     to_srgb: Annotated[bool, BuildOption("Convert files that have a colour profile to sRGB.")] = False
     ignore_profiles: Annotated[bool, BuildOption("Pair files as they are, even if their profiles differ.")] = False
     encoding: Annotated[
-        Literal["raw", "tiles", "source"], BuildOption("How pixels are stored.", changes="encoding")
-    ] = "raw"
+        Literal["auto", "raw", "tiles", "source"],
+        BuildOption("How pixels are stored. auto keeps OUT's, or is raw below 4 GB, else tiles.", changes="encoding"),
+    ] = "auto"
     shard_size: Annotated[float, BuildOption("The megabytes in an average shard.", _megabytes, "MB", "nothing")] = 256
     skip_bad: Annotated[bool, BuildOption("Publish without the bad examples.", changes="nothing")] = False
     overwrite: Annotated[bool, BuildOption("Allow the changes that a rerun refuses.", changes="nothing")] = False

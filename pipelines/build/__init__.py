@@ -14,7 +14,13 @@ from cropfeed.errors import BadExamples, explain_os_errors
 from cropfeed.options import takes_options
 from cropfeed.pipelines.build.job import BuildJob, describe_job
 from cropfeed.pipelines.build.report import error_in, make_report, spelled_for_python
-from cropfeed.pipelines.build.reruns import LastBuild, earlier_run, published_manifest, sources_to_keep
+from cropfeed.pipelines.build.reruns import (
+    LastBuild,
+    earlier_run,
+    published_manifest,
+    sources_to_keep,
+    with_encoding_of,
+)
 from cropfeed.pipelines.counts import BuildCounts
 from cropfeed.pipelines.options import BuildArguments, BuildOptions, Progress, RecipeName
 from cropfeed.results import BuildReport
@@ -99,7 +105,7 @@ def _holding_out(job: BuildJob, side_contents: dict[str, Any]) -> Iterator[Build
         job.side_files.begin(side_contents)
         earlier = earlier_run(job, old)
         has_lists = job.has_lists or bool(earlier and earlier.selection.excluded)
-        yield replace(job, is_update=old is not None, has_lists=has_lists)
+        yield replace(job, options=with_encoding_of(job, old), is_update=old is not None, has_lists=has_lists)
         if job.is_watched:
             job.side_files.clear()
 
@@ -113,7 +119,7 @@ def _run(job: BuildJob, launch: Launch, progress: Progress | None) -> BuildRepor
     with job.side_files.reporting_progress(progress) if progress else nullcontext():
         launch.run(make_transform, job.errors)
     if not job.is_watched:
-        return replace(make_report(BuildCounts(), job), has_run=False)
+        return replace(make_report(BuildCounts(), job), encoding=job.options.encoding, has_run=False)
     job.side_files.require_current()
     report = job.side_files.read_report("report")
     assert report

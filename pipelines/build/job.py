@@ -18,6 +18,14 @@ from cropfeed.storage.schemes import storage_at
 
 PIXELS_VERSION = 2
 """Raise it whenever the same files and options would give other shard bytes, or other bad examples."""
+TILES_FROM_BYTES = 4_000_000_000
+"""The encoding `auto` stores fewer bytes of raw pixels than this as they are."""
+_ENCODING_SETTINGS: dict[str, dict[str, Any]] = {
+    "raw": {},
+    "tiles": {"encoding": "tiles", "format_version": 2},
+    "source": {"encoding": "source"},
+}
+"""What each encoding adds to a shard's fingerprint. A rerun must not reuse tiles of an earlier format."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +49,15 @@ class BuildJob:
         each, inputs = self.source.decoding.channels, self.recipe.stored_inputs(self.source.input_count, self.options)
         return ({"input": each * inputs} if inputs else {}) | {"target": each}
 
-    @property
-    def shard_settings(self) -> list[Any]:
+    def encoding_for(self, raw_bytes: int) -> str:
+        """The encoding of the shards, if all the examples together have this many bytes of pixels."""
+        if self.options.encoding != "auto":
+            return self.options.encoding
+        return "raw" if raw_bytes < TILES_FROM_BYTES else "tiles"
+
+    def shard_settings(self, encoding: str) -> list[Any]:
         """Everything but the files that a shard's bytes depend on."""
-        return [PIXELS_VERSION, self.recipe.name, self.options.that_change("pixels", "encoding")]
+        return [PIXELS_VERSION, self.recipe.name, self.options.that_change("pixels") | _ENCODING_SETTINGS[encoding]]
 
 
 def describe_job(

@@ -19,12 +19,13 @@ from cropfeed.records.manifest import digest_of_json
 
 _EXAMPLES_PER_CHUNK = 2000
 _MOST_TIMES_THE_SIZE = 16
-_USUAL_SHARE_IN_TILES = 0.4
+_USUAL_SHARE_IN_TILES = 0.5
 
 
 @dataclass(frozen=True)
 class ShardPlan:
     split: str
+    encoding: str
     examples: list[Example]
     before: list[Example]
     after: list[Example]
@@ -44,7 +45,6 @@ class PlanShards(JobTransform[BuildJob]):
             | beam.Map(Chunk)
             | step(_key_by_range, self.job, AsSingleton(summary))
             | beam.GroupByKey()
-            | beam.Values()
             | step(_divide_into_shards, self.job)
             # Without this, the runner would write all the shards of a range on the worker that planned them.
             | beam.Reshuffle()
@@ -53,13 +53,15 @@ class PlanShards(JobTransform[BuildJob]):
 
 def _key_by_range(
     examples: Chunk[Example], summary: SourceSummary, job: BuildJob
-) -> Iterator[tuple[str, Chunk[Example]]]:
+) -> Iterator[tuple[tuple[str, str], Chunk[Example]]]:
+    """The key also carries the encoding, which may depend on the size of all of SOURCE."""
     if summary.refusal or job.options.dry_run:
         return
     starts, ranges = summary.counts.range_starts.first(), defaultdict(list)
     for example in examples.items:
         ranges[f"{example.split}-{bisect_right(starts, example.order[0])}"].append(example)
-    yield from ((name, Chunk(own)) for name, own in ranges.items())
+    encoding = job.encoding_for(summary.counts.raw_bytes)
+    yield from (((name, encoding), Chunk(own)) for name, own in ranges.items())
 
 
 def expected_bytes(example: Example, encoding: str) -> int:
@@ -69,25 +71,26 @@ def expected_bytes(example: Example, encoding: str) -> int:
     return example.raw_bytes if encoding == "raw" else int(example.raw_bytes * _USUAL_SHARE_IN_TILES)
 
 
-def _divide_into_shards(chunks: Iterable[Chunk[Example]], job: BuildJob) -> Iterator[ShardPlan]:
+def _divide_into_shards(group: tuple[tuple[str, str], Iterable[Chunk[Example]]], job: BuildJob) -> Iterator[ShardPlan]:
     """Plans one range. A shard holds from half to twice the asked size, and on average about that size."""
+    (_, encoding), chunks = group
     wanted = job.options.shard_size * 1e6
     examples = sorted(items_of(chunks), key=lambda example: example.order)
     start, size, is_due = 0, 0, False
     for end, example in enumerate(examples, 1):
-        own = expected_bytes(example, job.options.encoding)
+        own = expected_bytes(example, encoding)
         size += own
         is_due |= size >= 2 * wanted or (size >= wanted / 2 and stable_fraction(example.key, b"cut") < 2 * own / wanted)
         # A shard that starts between key frames would decode again what the one before it has decoded.
         following = examples[end].frame if end < len(examples) else None
         may_end = not following or following.starts_group or size >= _MOST_TIMES_THE_SIZE * wanted
         if (is_due and may_end) or end == len(examples):
-            yield _plan(examples, start, end, job)
+            yield _plan(examples, start, end, encoding, job)
             start, size, is_due = end, 0, False
 
 
-def _plan(examples: list[Example], start: int, end: int, job: BuildJob) -> ShardPlan:
+def _plan(examples: list[Example], start: int, end: int, encoding: str, job: BuildJob) -> ShardPlan:
     reach = 1 if job.recipe.window_step(job.options) else 0
     before, own, after = examples[max(start - reach, 0) : start], examples[start:end], examples[end : end + reach]
-    fingerprint = digest_of_json([job.shard_settings, job.source.storage.root, before, own, after])
-    return ShardPlan(own[0].split or "", own, before, after, fingerprint)
+    fingerprint = digest_of_json([job.shard_settings(encoding), job.source.storage.root, before, own, after])
+    return ShardPlan(own[0].split or "", encoding, own, before, after, fingerprint)

@@ -91,8 +91,9 @@ def _commit(decision: _Decision, published: Iterable[Receipt], job: BuildJob) ->
 def _manifest(receipts: list[Receipt], decision: _Decision, job: BuildJob) -> Manifest:
     options, recipe = job.options, job.recipe
     filled = [receipt for receipt in receipts if receipt.shard.examples]
+    encoding = job.encoding_for(decision.counts.raw_bytes)
     splits = {
-        name: job.output.publish_index(name, options.encoding, [one for one in filled if one.split == name])
+        name: job.output.publish_index(name, encoding, [one for one in filled if one.split == name])
         for name in sorted({receipt.split for receipt in filled})
     }
     ours = Provenance(

@@ -21,6 +21,7 @@ def make_report(
         out=job.output.storage.root,
         recipe=job.recipe.name,
         scale=job.options.scale,
+        encoding=job.encoding_for(counts.raw_bytes),
         dry_run=job.options.dry_run,
         splits=dict(sorted((+splits).items())),
         folders=dict(sorted(counts.folders.items())[:MOST_FOLDERS]),

@@ -9,7 +9,7 @@ from cropfeed import __version__
 from cropfeed.errors import DamagedDataset, Error
 from cropfeed.messages import option
 from cropfeed.options import declared_options
-from cropfeed.pipelines.build.job import BuildJob
+from cropfeed.pipelines.build.job import PIXELS_VERSION, BuildJob
 from cropfeed.pipelines.options import BuildOptions
 from cropfeed.pipelines.side_files import report_from_json
 from cropfeed.records.manifest import MANIFEST, OWN_FOLDER, Manifest, Provenance, digest
@@ -32,6 +32,18 @@ def published_manifest(job: BuildJob) -> Manifest | None:
 def earlier_run(job: BuildJob, old: Manifest | None) -> Provenance | None:
     """What the manifest says of the command that this build runs again."""
     return next((source for source in old.sources if source.added_as == job.options.split), None) if old else None
+
+
+def with_encoding_of(job: BuildJob, old: Manifest | None) -> BuildOptions:
+    """The job's options, in which `auto` has become the encoding of the dataset in OUT, if there is one."""
+    if job.options.encoding != "auto" or old is None:
+        return job.options
+    earlier = earlier_run(job, old)
+    # The splits may differ, and then those that this build replaces come first.
+    names = [job.options.split, *(earlier.splits if earlier else ()), "train", *old.splits]
+    stored: Any = next(old.splits[name].encoding for name in names if name in old.splits)
+    # Tiles of an earlier format have another name, and can no longer be written.
+    return replace(job.options, encoding=stored if stored in ("raw", "source") else "tiles")
 
 
 def sources_to_keep(job: BuildJob, old: Manifest | None, splits: Collection[str]) -> list[Provenance]:
@@ -90,7 +102,9 @@ class LastBuild:
     def __init__(self, job: BuildJob, side_contents: dict[str, Any]) -> None:
         self._job, self._storage = job, job.output.storage
         self._file: JsonFile[dict[str, Any]] = JsonFile(self._storage, f"{OWN_FOLDER}/last-build.json")
-        request = (job.shard_settings, replace(job.options, overwrite=False), job.source.address, side_contents)
+        # `auto` becomes the dataset's encoding once there is a dataset, so the encoding is compared apart.
+        options = replace(job.options, overwrite=False, encoding="auto")
+        request = (PIXELS_VERSION, job.recipe.name, options, job.source.address, side_contents)
         state = hashlib.sha256(ascii((__version__, request)).encode())
         # This is taken before the job lists SOURCE, so a file that changes meanwhile makes the next run look again.
         for file in job.source.files_to_watch():
@@ -103,9 +117,10 @@ class LastBuild:
             manifest = Manifest.read(self._storage) if last.get("state") == self._state else None
             if not manifest or last["manifest"] != digest(manifest.serialize()):
                 return None
-            report = report_from_json(last["report"])
+            report, options = report_from_json(last["report"]), self._job.options
             is_complete = manifest.file_names() <= {file.path for file in self._storage.files()}
-            if not is_complete or (report.bad and self._job.options.overwrite):
+            is_same_encoding = {manifest.splits[name].encoding for name in report.splits} == {options.encoding}
+            if not (is_complete and is_same_encoding) or (report.bad and options.overwrite):
                 return None
             shards = sum(len(SplitReader(self._storage, manifest, name).entry.shards) for name in report.splits)
         except (Error, ValueError, KeyError, TypeError, AttributeError):

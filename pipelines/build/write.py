@@ -56,7 +56,7 @@ class _Need(NamedTuple):
 
 
 def _room_needed(plan: ShardPlan, job: BuildJob) -> Iterator[_Need]:
-    examples, encoding = [] if _finished(plan, job) else plan.examples, job.options.encoding
+    examples, encoding = [] if _finished(plan, job) else plan.examples, plan.encoding
     framing, pixels = _LEAST_FRAMING * len(examples), sum(expected_bytes(example, encoding) for example in examples)
     yield _Need(plan.fingerprint, framing + (pixels if encoding == "raw" else 0), framing + pixels)
 
@@ -134,11 +134,11 @@ def _encode_all(plan: ShardPlan, job: BuildJob, cores: int | None) -> Iterator[_
     loaders = job.source.loaders([*plan.before, *plan.examples, *plan.after], threads.cores)
     window_step = job.recipe.window_step(job.options)
     if not window_step:
-        return threads.map(lambda loader: _encode(job, _prepare(job, loader)), loaders)
+        return threads.map(lambda loader: _encode(job, plan.encoding, _prepare(job, loader)), loaders)
 
     def encode_middle(window: tuple[Any, ...]) -> _Encoded | Bad:
         before, middle, after = (one if isinstance(one, ExampleImages) else None for one in window)
-        return _encode(job, window_step(before, middle, after, job.options) if middle else window[1])
+        return _encode(job, plan.encoding, window_step(before, middle, after, job.options) if middle else window[1])
 
     prepared = chain(
         [None] * (not plan.before), threads.map(partial(_prepare, job), loaders), [None] * (not plan.after)
@@ -155,11 +155,11 @@ def _prepare(job: BuildJob, loader: tuple[Example, Callable[[], ExampleImages]])
         return Bad(example.key, error.text)
 
 
-def _encode(job: BuildJob, images: ExampleImages | Bad) -> _Encoded | Bad:
+def _encode(job: BuildJob, encoding: str, images: ExampleImages | Bad) -> _Encoded | Bad:
     if isinstance(images, Bad):
         return images
     key, frame = images.example.key, images.example.frame
     files = {"input": images.input_file, "target": images.target_file}
     place = FramePlace(frame.full_clip, frame.number, images.ends_scene) if frame else None
-    record = make_record(key, images.by_role(), files, job.options.encoding, job.source.decoding, place)
+    record = make_record(key, images.by_role(), files, encoding, job.source.decoding, place)
     return _Encoded(record, images.has_several_frames, images.was_composited)

@@ -58,7 +58,7 @@ def test_inspect(x2):
         ("sr", "in", {}, "needs scale"),
         ("sr", "in", {"scale": 0}, "scale cannot be 0"),
         ("sr", "in", {"scale": 2.5}, "scale cannot be 2.5"),
-        ("sr", "in", {"scale": 2, "encoding": "zip"}, "encoding cannot be 'zip'. Choose from: raw"),
+        ("sr", "in", {"scale": 2, "encoding": "zip"}, "encoding cannot be 'zip'. Choose from: auto, raw"),
         ("sr", "in", {"scale": 2, "shard_size": 0}, "shard_size cannot be 0"),
         ("sr", "in", {"scale": 2, "split": "a-b"}, "split cannot be 'a-b'"),
         ("sr", "in", {"scale": 2, "val_fraction": 5}, "val_fraction cannot be 5"),
