@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
-from cropfeed.errors import BadExamples, explain_os_errors
+from cropfeed.errors import BadExamples, Error, explain_os_errors
 from cropfeed.options import takes_options
 from cropfeed.pipelines.build.job import BuildJob, describe_job
 from cropfeed.pipelines.build.report import error_in, make_report, spelled_for_python
@@ -122,7 +122,8 @@ def _run(job: BuildJob, launch: Launch, progress: Progress | None) -> BuildRepor
         return replace(make_report(BuildCounts(), job), encoding=job.options.encoding, has_run=False)
     job.side_files.require_current()
     report = job.side_files.read_report("report")
-    assert report
+    if report is None:
+        raise Error(f"The job ended, and left no report in {job.output.storage.root}. Check that its workers see OUT.")
     if error := error_in(report, job):
         raise error
     return report

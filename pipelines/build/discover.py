@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
-from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsSingleton, PBegin, PCollection, TaggedOutput
@@ -60,15 +59,14 @@ class FindExamples(JobTransform[BuildJob]):
     def expand(self, pipeline: PBegin) -> tuple[PCollection, PCollection]:
         job = self.job
         start = pipeline | beam.Impulse()
-        searched = start | step(_divide_search, job) | beam.Reshuffle() | step(_search, job, tags=("counts",))
-        found = searched.main | beam.GroupByKey() | beam.Values() | step(_join, job)
+        searched = start | step(_divide_search, job) | beam.Reshuffle() | step(_search, job)
+        found = searched | beam.GroupByKey() | beam.Values() | step(_join, job)
         selection: Any = Selection()
         if job.has_lists:
-            matches = found | step(_match_lines, job) | "merge_matches" >> beam.CombineGlobally(Matches.merge)
-            selection = AsSingleton(matches | step(_make_selection, job))
-        examples = found | step(_select_and_measure, job, selection, tags=("counts", "keys"))
-        counts, keys = (AsIter(searched.counts), AsIter(examples.counts)), AsIter(examples.keys)
-        return examples.main, start | step(_summarise, job, *counts, selection, keys if job.is_update else ())
+            selection = AsSingleton(start | step(_make_selection, job, AsIter(found | step(_match_lines, job))))
+        # Counts and keys share one side input, because on Flink each side input takes network buffers of its own.
+        examples = found | step(_select_and_measure, job, selection, tags=("counts_and_keys",))
+        return examples.main, start | step(_summarise, job, AsIter(examples.counts_and_keys), selection)
 
 
 def _divide_search(_: Any, job: BuildJob) -> Iterator[Chunk[Any]]:
@@ -88,14 +86,21 @@ def _search(tasks: Chunk[Any], job: BuildJob) -> Iterator[Any]:
         for join_key, item in items:
             groups[zlib.crc32(key_bytes(join_key)) % group_count].append((join_key, item))
         yield from ((group, Chunk(own)) for group, own in groups.items())
-    yield TaggedOutput("counts", counts)
+    # The counts travel on with any one group.
+    yield 0, counts
 
 
-def _join(group: Iterable[Chunk[Any]], job: BuildJob) -> Iterator[Chunk[Found]]:
-    by_key = defaultdict(list)
-    for join_key, item in items_of(group):
+class _Joined(NamedTuple):
+    items: list[Found]
+    search_counts: BuildCounts
+
+
+def _join(group: Iterable[Chunk[Any] | BuildCounts], job: BuildJob) -> Iterator[_Joined]:
+    parts, by_key = list(group), defaultdict(list)
+    for join_key, item in items_of(part for part in parts if isinstance(part, Chunk)):
         by_key[join_key].append(item)
-    yield Chunk([found for items in by_key.values() for found in job.source.join(items)])
+    counts = BuildCounts.merge(part for part in parts if isinstance(part, BuildCounts))
+    yield _Joined([found for items in by_key.values() for found in job.source.join(items)], counts)
 
 
 def _list_lines(job: BuildJob) -> dict[str, list[Line]]:
@@ -106,7 +111,7 @@ _matchers: dict[str, LineMatcher] = {}
 """The matcher of the latest run in this process, by that run's name. It is slow to make for a long list."""
 
 
-def _match_lines(found: Chunk[Found], job: BuildJob) -> Iterator[Matches]:
+def _match_lines(found: _Joined, job: BuildJob) -> Iterator[Matches]:
     if not (matcher := _matchers.get(job.side_files.run)):
         lines = [line for own in _list_lines(job).values() for line in own]
         _matchers.clear()
@@ -117,14 +122,14 @@ def _match_lines(found: Chunk[Found], job: BuildJob) -> Iterator[Matches]:
     yield matches
 
 
-def _make_selection(matches: Matches, job: BuildJob) -> Iterator[Selection]:
-    earlier = earlier_run(job, published_manifest(job))
+def _make_selection(_: Any, parts: Iterable[Matches], job: BuildJob) -> Iterator[Selection]:
+    earlier, matches = earlier_run(job, published_manifest(job)), Matches.merge(parts)
     yield Selection.from_matches(_list_lines(job), matches, earlier.selection.excluded if earlier else ())
 
 
-def _select_and_measure(found: Chunk[Found], selection: Selection, job: BuildJob) -> Iterator[Any]:
+def _select_and_measure(found: _Joined, selection: Selection, job: BuildJob) -> Iterator[Any]:
     """Applies the lists, assigns the splits, and reads each file's header."""
-    counts, selected = BuildCounts(), []
+    counts, selected = BuildCounts.merge([found.search_counts]), []
     keys: defaultdict[str | None, list[str]] = defaultdict(list)
     for example, given_names in found.items:
         if example is None:
@@ -151,9 +156,9 @@ def _select_and_measure(found: Chunk[Found], selection: Selection, job: BuildJob
             yield result
     count_metric("examples_found", counts.found.total())
     count_metric("bad_examples", counts.bad.count)
-    yield TaggedOutput("counts", counts)
+    yield TaggedOutput("counts_and_keys", counts)
     if job.is_update:
-        yield from (TaggedOutput("keys", Keys(split, own)) for split, own in keys.items())
+        yield from (TaggedOutput("counts_and_keys", Keys(split, own)) for split, own in keys.items())
 
 
 def _with_size(job: BuildJob, example: Example) -> Example | Bad | None:
@@ -183,15 +188,14 @@ def _count(example: Example, counts: BuildCounts) -> None:
 
 
 def _summarise(
-    _: Any,
-    searched: Iterable[BuildCounts],
-    measured: Iterable[BuildCounts],
-    selection: Selection,
-    keys: Iterable[Keys],
-    job: BuildJob,
+    _: Any, counts_and_keys: Iterable[BuildCounts | Keys], selection: Selection, job: BuildJob
 ) -> Iterator[SourceSummary]:
     """Also writes the report so far, from which the launching process shows the first faults at once."""
-    counts = BuildCounts.merge(chain(searched, measured))
+
+    def keys() -> Iterator[Keys]:
+        return (one for one in counts_and_keys if isinstance(one, Keys))
+
+    counts = BuildCounts.merge(one for one in counts_and_keys if isinstance(one, BuildCounts))
     for line in selection.unused_list_lines:
         counts.bad.add(Bad(line, f"is in {option('list')}, and matches no file and no shared fields"))
     for line in selection.unused_exclusions:
@@ -205,12 +209,12 @@ def _summarise(
         sources_to_keep(job, published_manifest(job), counts.found)
         # A build that fails on bad examples changes nothing, and their names are the more useful message.
         if counts.found and (job.options.skip_bad or not counts.bad.count):
-            changes = check_changes(keys, counts.found, counts.returning.first(), job)
+            changes = check_changes(keys(), counts.found, counts.returning.first(), job)
     except Error as error:
         refusal = list(error.args)
     _log.info("Found %d examples and %d bad ones in %s.", counts.found.total(), counts.bad.count, job.source.address)
     job.side_files.file("found").write(asdict(make_report(counts, job, refusal, changes)))
-    left_out = {key.rpartition("/")[0]: key for split, own in keys if split is None for key in own}
+    left_out = {key.rpartition("/")[0]: key for split, own in keys() if split is None for key in own}
     yield SourceSummary(counts, refusal, changes, sorted(selection.excluded), list(left_out.values()))
 
 

@@ -46,8 +46,6 @@ class PlanShards(JobTransform[BuildJob]):
             | step(_key_by_range, self.job, AsSingleton(summary))
             | beam.GroupByKey()
             | step(_divide_into_shards, self.job)
-            # Without this, the runner would write all the shards of a range on the worker that planned them.
-            | beam.Reshuffle()
         )
 
 

@@ -38,25 +38,24 @@ class Commit(JobTransform[BuildJob]):
 
     def expand(self, written: tuple[PCollection, PCollection, PCollection]) -> PCollection:
         (receipts, counts, summary), job = written, self.job
-        # Beam's local runner may lose a side input that is also a main input, so each one is a collection of its own.
-        to_compare = AsIter(receipts | "copy" >> beam.Map(lambda receipt: receipt)) if job.is_update else ()
         start = receipts.pipeline | beam.Impulse()
-        decision = start | step(_decide, job, AsSingleton(summary), AsIter(counts), to_compare)
+        decision = start | step(_decide, job, AsSingleton(summary), AsIter(counts))
+        # Beam's local runner may lose a side input that is also a main input, so this is a collection of its own.
         publishes = decision | beam.Map(lambda decision: decision.publishes)
         published = receipts | step(_publish_shard, job, AsSingleton(publishes))
         return decision | step(_commit, job, AsIter(published))
 
 
 def _decide(
-    _: Any, summary: SourceSummary, written: Iterable[BuildCounts], shards: Iterable[Receipt], job: BuildJob
+    _: Any, summary: SourceSummary, written: Iterable[BuildCounts | Receipt], job: BuildJob
 ) -> Iterator[_Decision]:
     job.side_files.require_current()
-    counts = BuildCounts.merge(chain([summary.counts], written))
+    counts = BuildCounts.merge(chain([summary.counts], (one for one in written if isinstance(one, BuildCounts))))
     refusal, changes = summary.refusal or counts.no_room.first(), summary.changes
     publishes = (job.options.skip_bad or not counts.bad.count) and counts.stored.total() > 0
     if publishes and job.is_update:
         # Compare again, since examples may have failed to decode, or a step of the user's may have left some out.
-        receipts = list(shards)
+        receipts = [one for one in written if isinstance(one, Receipt)]
         indexes = job.output.indexes_of(receipts)
         stored = (Keys(receipt.split, index.keys()) for receipt, index in zip(receipts, indexes, strict=True))
         try:

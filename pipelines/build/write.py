@@ -20,6 +20,7 @@ from cropfeed.pipelines.example import Example, ExampleImages
 from cropfeed.records.output import Receipt
 from cropfeed.records.writer import FramePlace, Record, ShardWriter, make_record
 from cropfeed.results import Bad
+from cropfeed.storage.base import JsonFile
 from cropfeed.transforms.threads import Threads
 
 _LEAST_FRAMING = 200
@@ -37,7 +38,8 @@ class WriteShards(JobTransform[BuildJob]):
         if not self.job.output.storage.is_remote:
             needs = AsIter(plans | step(_room_needed, self.job))
             no_room = AsSingleton(plans.pipeline | beam.Impulse() | step(_make_room, self.job, needs))
-        written = plans | step(_write_shard, self.job, self.threads, no_room, tags=("counts",))
+        # Without the reshuffle, the runner would write all the shards of a range on the worker that planned them.
+        written = plans | beam.Reshuffle() | step(_write_shard, self.job, self.threads, no_room, tags=("counts",))
         return written.main, written.counts
 
 
@@ -45,6 +47,11 @@ def _finished(plan: ShardPlan, job: BuildJob) -> Receipt | None:
     """Finds the receipt of a shard that an earlier run, or an earlier try of this one, has written."""
     receipt = job.output.finished(plan.split, plan.fingerprint)
     return None if receipt and receipt.bad and job.options.overwrite else receipt
+
+
+def _written_mark(plan: ShardPlan, job: BuildJob) -> JsonFile[Any]:
+    """Tells a retry that this run wrote the shard, on a worker that was lost before its result was taken."""
+    return job.side_files.file(f"written.{plan.fingerprint}")
 
 
 class _Need(NamedTuple):
@@ -77,8 +84,9 @@ def _write_shard(plan: ShardPlan, threads: int | None, no_room: str | None, job:
     if no_room:
         counts.no_room.add(no_room)
     else:
-        reused = _finished(plan, job)
-        receipt = reused or _write(plan, job, threads)
+        finished = _finished(plan, job)
+        reused = bool(finished) and not _written_mark(plan, job).exists()
+        receipt = finished or _write(plan, job, threads)
         counts.shards_reused, counts.shards_written = (1, 0) if reused else (0, 1)
         counts.stored[plan.split] = receipt.shard.examples
         counts.several_frames, counts.composited = receipt.several_frames, receipt.composited
@@ -92,6 +100,9 @@ def _write_shard(plan: ShardPlan, threads: int | None, no_room: str | None, job:
         count_metric("examples_stored", receipt.shard.examples)
         count_metric("bad_examples", len(receipt.bad))
         yield receipt
+        if job.is_update:
+            # `Commit` compares an update's shards with the dataset, and this saves it a side input.
+            yield TaggedOutput("counts", receipt)
     yield TaggedOutput("counts", counts)
 
 
@@ -118,6 +129,7 @@ def _write(plan: ShardPlan, job: BuildJob, threads: int | None) -> Receipt:
     receipt = Receipt(
         plan.fingerprint, plan.split, shard, plan.examples[0].order, list(bad), several_frames, composited, libraries
     )
+    _written_mark(plan, job).write(True)
     job.output.save_receipt(receipt, index)
     return receipt
 
