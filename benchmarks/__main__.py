@@ -11,6 +11,7 @@ from benchmarks import growth, kills, video_build
 from benchmarks.auditing import suite as auditing
 from benchmarks.breadth import suite as breadth
 from benchmarks.building import suite as building
+from benchmarks.clusters import suite as clusters
 from benchmarks.corpus import list_images
 from benchmarks.loading import suite as loading
 from benchmarks.machine import CORES
@@ -25,6 +26,7 @@ SUITES: dict[str, Callable[[Settings], None]] = {
     "audit": auditing.run,
     "breadth": breadth.run,
     "growth": growth.run,
+    "clusters": clusters.run,
     "kills": kills.run,
 }
 

@@ -39,6 +39,14 @@ class DatasetVersion:
     def open(self, split: str) -> SplitReader:
         return _reader(self, split)
 
+    def unmap(self) -> None:
+        """Lets go of the shards that this process has read from a disk.
+
+        Dask counts mapped pages as a worker's memory, and would pause for good a worker that had read much.
+        """
+        if not self.storage.is_remote:
+            _reader.cache_clear()
+
     def rows_by_shard(self, split: str) -> Iterator[range]:
         start = 0
         for shard in self.manifest().splits[split].shards:

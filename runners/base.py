@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -36,6 +37,11 @@ class Launch(ABC):
         with leaving_logging_alone(), errors.reraising():
             import_beam()
             self._run(make_transform, errors)
+
+
+def announce(text: str) -> None:
+    """Tells the user where the job is, or what it waits for."""
+    print(text, file=sys.stderr, flush=True)
 
 
 def import_beam() -> None:

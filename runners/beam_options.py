@@ -1,7 +1,7 @@
 """Checks the user's Beam options. Beam itself ignores an unknown one, and exits at a wrong value."""
 
 import argparse
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NoReturn
 
 from cropfeed import checks
@@ -27,7 +27,8 @@ def parse_known(beam_args: Sequence[str], **options: dict[str, Any]) -> tuple[ar
     return parser.parse_known_args(beam_args)
 
 
-def parse_all(runner: str, beam_args: Sequence[str], also_known: Collection[str] = ()) -> argparse.Namespace:
+def parse_leniently(beam_args: Sequence[str], also_known: Collection[str] = ()) -> tuple[argparse.Namespace, list[str]]:
+    """Reads the options that Beam's Python side knows. Returns the rest too."""
     from apache_beam.options.pipeline_options import PipelineOptions
 
     parser = _Parser()
@@ -35,8 +36,16 @@ def parse_all(runner: str, beam_args: Sequence[str], also_known: Collection[str]
         group._add_argparse_args(parser)
     for name in also_known:
         parser.add_argument(f"--{name}", nargs="?")
-    values, unknown = parser.parse_known_args(beam_args)
+    return parser.parse_known_args(beam_args)
+
+
+def parse_all(runner: str, beam_args: Sequence[str], also_known: Collection[str] = ()) -> argparse.Namespace:
+    values, unknown = parse_leniently(beam_args, also_known)
     if unknown:
-        name = unknown[0].partition("=")[0]
-        raise Error(f"{runner} has no option {name}.{checks.suggestion(name, (f'--{one}' for one in vars(values)))}")
+        raise unknown_option(runner, unknown[0], vars(values))
     return values
+
+
+def unknown_option(runner: str, argument: str, known: Iterable[str]) -> Error:
+    name = argument.partition("=")[0]
+    return Error(f"{runner} has no option {name}.{checks.suggestion(name, (f'--{one}' for one in known))}")

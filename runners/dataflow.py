@@ -3,7 +3,6 @@
 import argparse
 import os
 import re
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from cropfeed.errors import Error
-from cropfeed.runners.base import Launch, MakeTransform, import_beam
+from cropfeed.runners.base import Launch, MakeTransform, announce, import_beam
 from cropfeed.runners.beam_options import parse_all, parse_known
 from cropfeed.runners.shipping import stage_cropfeed
 from cropfeed.runners.worker_errors import WorkerErrors
@@ -46,7 +45,7 @@ class DataflowLaunch(Launch):
             return
         job = _DataflowJob(result, client, self._project, self._region)
         try:
-            _say(f"Dataflow job: {job.link}")
+            announce(f"Dataflow job: {job.link}")
             job.follow(errors)
         except KeyboardInterrupt:
             job.cancel()
@@ -150,7 +149,7 @@ class _DataflowJob:
 
     def cancel(self) -> None:
         """Waits, so that OUT stays locked for as long as workers write to it."""
-        _say("Cancelling the Dataflow job. Press Ctrl-C again to stop waiting for that.")
+        announce("Cancelling the Dataflow job. Press Ctrl-C again to stop waiting for that.")
         with _explained(f"Cancel the Dataflow job at {self.link}, since cropfeed could not"):
             self._result.cancel()
             self._final_state()
@@ -195,7 +194,3 @@ def _explained(what_happened: str) -> Iterator[None]:
         raise
     except Exception as cause:
         raise Error(f"{what_happened}: {type(cause).__name__}: {cause}") from cause
-
-
-def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)

@@ -18,6 +18,7 @@ from urllib.parse import urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
 
 from cropfeed.errors import Error
+from cropfeed.runners.worker_errors import root_cause
 
 _ENDED = ("FINISHED", "FAILED", "CANCELED")
 _POLL_SECONDS = 0.5
@@ -37,14 +38,6 @@ def is_this_machine(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host in ("localhost", socket.gethostname())
-
-
-def root_cause(trace: str) -> str:
-    """The telling line of a Java stack trace, which may hold the traceback of a Python worker."""
-    innermost = trace.rpartition("\nCaused by: ")[2]
-    # In both languages the frames are indented, and the exception is not.
-    lines = innermost.rpartition("Traceback (most recent call last):")[2].splitlines()
-    return next((line for line in lines if line[:1].strip()), trace)
 
 
 @dataclass(frozen=True)

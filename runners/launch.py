@@ -10,8 +10,10 @@ from cropfeed.runners.beam_options import parse_known
 
 _LAUNCHES = {
     "DirectRunner": "local:LocalLaunch",
+    "DaskRunner": "dask.launch:DaskLaunch",
     "FlinkRunner": "flink:FlinkLaunch",
     "DataflowRunner": "dataflow:DataflowLaunch",
+    "PortableRunner": "portable:PortableLaunch",
 }
 
 

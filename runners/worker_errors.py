@@ -66,6 +66,14 @@ class WorkerErrors:
             logger.removeFilter(_is_unexpected)
 
 
+def root_cause(trace: str) -> str:
+    """The telling line of a Java stack trace, which may hold the traceback of a Python worker."""
+    innermost = trace.rpartition("\nCaused by: ")[2]
+    # In both languages the frames are indented, and the exception is not.
+    lines = innermost.rpartition("Traceback (most recent call last):")[2].splitlines()
+    return next((line for line in lines if line[:1].strip()), trace)
+
+
 def _is_unexpected(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], WorkerFailure | KeyboardInterrupt))
 

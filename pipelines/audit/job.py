@@ -40,6 +40,7 @@ def _list_shards(_: Any, job: ScanJob) -> Iterator[tuple[AuditedSplit, range]]:
 def _examine(shard: tuple[AuditedSplit, range], parts: int, job: ScanJob) -> Iterator[Any]:
     split, rows = shard
     candidates, blank_targets, pairs, brightness = examine(split, rows, job.threads)
+    split.dataset.unmap()
     count_metric("examples_examined", len(rows))
     for part, positions in partition(candidates["print"], parts):
         yield part, candidates[positions]
@@ -53,3 +54,4 @@ def _write_result(_: Any, links: Iterable[np.ndarray], seen: Iterable[Any], job:
     findings = list(judge_copies(splits, links, job.threads or usable_cores()))
     findings += judge_pairs(list(items_of(pairs)), list(items_of(blank_targets)), job.datasets[None].manifest().scale)
     job.result.write(make_result(splits, findings, np.sum(brightness, axis=0)))
+    job.datasets[None].unmap()

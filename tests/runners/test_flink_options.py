@@ -14,8 +14,8 @@ from google.protobuf import json_format
 from object_stores import free_port, serving
 
 import cropfeed
-from cropfeed.runners.flink_cluster import root_cause
 from cropfeed.runners.launch import choose_launch
+from cropfeed.runners.worker_errors import root_cause
 
 BUCKETS = {"SOURCE": "s3://bucket/in", "OUT": "s3://bucket/out"}
 FOLDERS = {"SOURCE": "/data/in", "OUT": "/data/out"}

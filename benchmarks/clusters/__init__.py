@@ -1,0 +1,1 @@
+"""Builds on Dask: their cost beside a local build, and how the scheduling and the planning scale."""
