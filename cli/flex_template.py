@@ -5,9 +5,11 @@ import shlex
 import sys
 from collections.abc import Sequence
 
+from cropfeed.cli.display import say
 from cropfeed.cli.main import main
 from cropfeed.errors import Error
-from cropfeed.runners.beam_options import parse_known
+from cropfeed.runners.base import import_beam
+from cropfeed.runners.beam_options import parse_known, parse_leniently
 
 _POSITIONAL = ("recipe", "source", "out")
 
@@ -22,6 +24,13 @@ def build_arguments(arguments: Sequence[str], worker_image: str | None) -> list[
         options = shlex.split(known.build_options)
     except ValueError as error:
         raise Error(f"build_options cannot be {known.build_options!r}: {error}. Quote it as in a shell.") from None
+    # Google may add arguments of its own at any time.
+    import_beam()
+    _, unknown = parse_leniently(beam_args, ["ship_cropfeed"])
+    if unknown:
+        names = (argument.partition("=")[0] for argument in unknown)
+        say(f"Ignoring {', '.join(names)}, which Beam does not know.", stream=sys.stderr)
+    beam_args = [argument for argument in beam_args if argument not in unknown]
     image = [f"--sdk_container_image={worker_image}"] if worker_image else []
     places = [getattr(known, name) for name in _POSITIONAL]
     return ["build", *places, *options, "--", "--runner=DataflowRunner", *image, *beam_args]

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from cropfeed import checks
 from cropfeed.errors import Error
-from cropfeed.runners.base import Launch, MakeTransform, import_beam
+from cropfeed.runners.base import Launch, MakeTransform, announce, import_beam
 from cropfeed.runners.beam_options import parse_all, parse_known
 from cropfeed.runners.flink_cluster import Cluster, is_this_machine
 from cropfeed.runners.flink_jar import ENTRY_CLASS, check_jar, download_jar, pack_job
@@ -55,6 +55,10 @@ _SETTING_BY_ENVIRONMENT = {
     "EXTERNAL": "external_service_address",
     "LOOPBACK": None,
 }
+_WHERE = {
+    "LOOPBACK": "in this process (LOOPBACK), since the whole cluster seems to be on this machine",
+    "DOCKER": "in containers that the TaskManagers start (DOCKER)",
+}
 
 
 class FlinkLaunch(Launch):
@@ -67,11 +71,19 @@ class FlinkLaunch(Launch):
         self._addresses, self._jar_cache = addresses, own.jar_cache_dir
         self._cluster = cluster = Cluster(own.flink_master)
         _check_cluster(cluster, own.flink_version)
+        if int(cluster.version.partition(".")[0]) > 1 and "use_data_stream_for_batch" in _names(self._beam_args):
+            raise Error(f"Drop --use_data_stream_for_batch: Beam's runner for Flink {cluster.version} lacks it.")
         self._parallelism = _parallelism(own.parallelism, cluster)
         threads = cluster.cores_per_slot if own.threads_per_slot is None else own.threads_per_slot
         self._threads = checks.whole_number("--threads_per_slot", threads, 1, 1024)
         self._environment = own.environment_type or ("LOOPBACK" if cluster.is_on_this_machine else "DOCKER")
+        self._has_chosen = not own.environment_type
         _check_environment(self._environment, given, cluster)
+        if own.shared_file_system and self._environment == "DOCKER":
+            raise Error(
+                "--shared_file_system cannot go with DOCKER workers, since Beam mounts no volumes in them. "
+                "Give --environment_type=PROCESS or --environment_type=EXTERNAL."
+            )
         if not (own.shared_file_system or _workers_see_this_disk(self._environment, given, cluster)):
             _refuse_local_paths(addresses)
         self._jar = Path(own.flink_job_server_jar).expanduser() if own.flink_job_server_jar else None
@@ -100,6 +112,8 @@ class FlinkLaunch(Launch):
         from apache_beam.options.pipeline_options import PipelineOptions
         from apache_beam.runners.portability.portable_runner import JobServiceHandle, PortableRunner
 
+        if self._has_chosen:
+            announce(f"The Python workers run {_WHERE[self._environment]}. --environment_type chooses another place.")
         with tempfile.TemporaryDirectory() as scratch, ExitStack() as workers:
             job_server = self._jar or download_jar(self._cluster.version, self._jar_cache)
             shipping = (
@@ -130,11 +144,15 @@ def _translate(transform: Any, options: Any) -> Any:
     return PortableRunner.get_proto_pipeline(pipeline, options)
 
 
+def _names(beam_args: list[str]) -> list[str]:
+    return [argument.partition("=")[0].removeprefix("--") for argument in beam_args if argument.startswith("--")]
+
+
 def _beam_options(beam_args: list[str]) -> Any:
     """Refuses what neither side of Beam knows, and what a build cannot use."""
     from apache_beam.options.pipeline_options import PortableOptions
 
-    for name in (argument.partition("=")[0].removeprefix("--") for argument in beam_args if argument.startswith("--")):
+    for name in _names(beam_args):
         if name in _REFUSED:
             raise Error(f"Drop --{name}: {_REFUSED[name]}.")
     parse_all("FlinkRunner", beam_args, [*_JAVA_OPTIONS, *_OWN_OPTIONS])
@@ -185,5 +203,5 @@ def _refuse_local_paths(addresses: dict[str, str]) -> None:
         if "://" not in address:
             raise Error(
                 f"{name} {address} is on this machine, and Flink's workers are elsewhere or in containers. Use an "
-                "s3:// or gs:// address, or add --shared_file_system if every worker has it mounted at that path."
+                "s3:// or gs:// address, or add --shared_file_system if PROCESS or EXTERNAL workers all have that path."
             )

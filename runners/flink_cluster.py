@@ -59,7 +59,8 @@ class Cluster:
                 raise ValueError
         except ValueError:
             raise Error(f"--flink_master cannot be {master!r}. Give the JobManager's HOST:PORT.") from None
-        self._opener = build_opener(ProxyHandler({} if is_this_machine(address.hostname) else None))
+        self._master_is_here = is_this_machine(address.hostname)
+        self._opener = build_opener(ProxyHandler({} if self._master_is_here else None))
         try:
             config = self.ask("config")
             self.version = ".".join(config["flink-version"].split(".")[:2])
@@ -71,8 +72,8 @@ class Cluster:
 
     @property
     def is_on_this_machine(self) -> bool:
-        """Judged by the TaskManagers, since a JobManager at localhost is often a forwarded port."""
-        return {is_this_machine(manager.host) for manager in self.task_managers} == {True}
+        """A JobManager at localhost may be a forwarded port, and by default TaskManagers call themselves localhost."""
+        return self._master_is_here and {is_this_machine(manager.host) for manager in self.task_managers} == {True}
 
     @property
     def cores_per_slot(self) -> int:
@@ -134,7 +135,7 @@ class Cluster:
                 continue
             traces, last_heard = [entry["stacktrace"] for entry in history["entries"]], time.monotonic()
             # Restarts are for lost machines. A worker has already retried whatever it reports.
-            if state != "FINISHED" and traces and (error := worker_error()):
+            if state != "FINISHED" and traces and (error := worker_error() or _lasting_fault(traces[0])):
                 raise error
         if state != "FINISHED":
             # The history starts with the newest failure.
@@ -148,6 +149,18 @@ class Cluster:
             self.ask(f"jobs/{job}?mode=cancel", "PATCH")
             while self._state(job) not in _ENDED and time.monotonic() < deadline:
                 time.sleep(_POLL_SECONDS)
+
+
+def _lasting_fault(trace: str) -> Error | None:
+    """These happen outside our steps, so no worker can report them. Flink tells them only by its text."""
+    if "Insufficient number of network buffers" in trace:
+        return Error(
+            "Flink has too few network buffers for this job. "
+            "Raise taskmanager.memory.network.fraction on the cluster, or lower --parallelism."
+        )
+    if missing := re.search(r"^(ModuleNotFound|Import)Error: .*", trace, re.MULTILINE):
+        return Error(f"Flink's Python workers cannot load the job ({missing[0]}). Install this cropfeed for them.")
+    return None
 
 
 def _task_manager(entry: dict[str, Any]) -> TaskManager:

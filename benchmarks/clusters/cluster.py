@@ -4,18 +4,23 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import dask
 from distributed import LocalCluster
 
 
 @contextmanager
 def dask_cluster(workers: int, threads: int = 1) -> Iterator[list[str]]:
-    """Gives the Beam options that send a job to it. Apart from its addresses, it has Dask's default settings."""
-    with LocalCluster(
-        n_workers=workers,
-        threads_per_worker=threads,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        scheduler_kwargs={"dashboard": False},
-        silence_logs=logging.CRITICAL,
-    ) as cluster:
+    """Gives the Beam options that send a job to it."""
+    # Dask's profiler samples every thread 100 times a second, which would fill the cores with hundreds of threads.
+    with (
+        dask.config.set({"distributed.worker.profile.enabled": threads == 1}),
+        LocalCluster(
+            n_workers=workers,
+            threads_per_worker=threads,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+    ):
         yield ["--runner=DaskRunner", f"--dask_client_address={cluster.scheduler_address}"]

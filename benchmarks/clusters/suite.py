@@ -15,7 +15,7 @@ from benchmarks.settings import Settings
 from benchmarks.tables import print_table
 from benchmarks.turns import Score, take_turns
 
-COPIES = (1, 10)
+COPIES = (1, 4)
 SHARDS, SHARD_SECONDS = 5000, 2
 WORKERS, THREADS = 8, 32
 NAMES = (250_000, 500_000, 1_000_000)

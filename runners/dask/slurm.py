@@ -13,15 +13,19 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import dask
-from dask_jobqueue import SLURMCluster
 from distributed import Client, Security
 from distributed.utils import get_ip_interface
 
 from cropfeed import checks
 from cropfeed.errors import Error, explain_os_errors
 from cropfeed.runners.base import announce
+
+# This import would make Ctrl-C end the process with the status of success, and would fail outside the main thread.
+with patch("signal.signal"):
+    from dask_jobqueue import SLURMCluster
 
 _USUAL_CORES, _GIGABYTES_PER_CORE = 4, 2
 _FORMS = {

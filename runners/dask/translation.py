@@ -8,6 +8,7 @@ task depends on a worker's memory, so a lost worker never makes an earlier stage
 """
 
 import pickle
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
@@ -82,7 +83,7 @@ class _Translation:
         if main_input in self._makers and not node.side_inputs:
             return self._makers[main_input]
         stage = FusedStage(self._returned(main_input))
-        self._stages.append((node.full_label.rpartition("/")[2], stage))
+        self._stages.append((re.sub(r"\W+", "_", node.full_label), stage))
         return stage
 
     def _returned(self, number: int) -> int:

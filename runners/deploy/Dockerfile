@@ -9,6 +9,6 @@ RUN pip check && python -c "import cropfeed.pipelines.stages"
 
 # Numba's cache is for one kind of processor, so workers fill it, in a folder that any user can make.
 ENV NUMBA_CACHE_DIR=/tmp/numba
-# The image is complete, so Beam need not make an environment for each worker.
-ENV RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
+# Beam makes a virtual environment for each worker. Without those, the workers of a pool would all install the job's
+# wheel into one site-packages at the same time.
 ENTRYPOINT ["/opt/apache/beam/boot"]

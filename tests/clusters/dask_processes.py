@@ -18,7 +18,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import dask
 import psutil
 from cluster_builds import SLOW, wait_for
-from distributed import Client, Scheduler, Worker
+from distributed import Client, Scheduler, Worker, get_task_stream
 from making import ROOT
 
 import cropfeed
@@ -28,12 +28,12 @@ NO_DASHBOARD = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
 
 class Forks:
     def __init__(self, parent):
-        self._parent = parent
+        self.parent = parent
 
     def start(self, **request):
         """Returns the new process's id."""
-        print(json.dumps(request), file=self._parent.stdin, flush=True)
-        return int(self._parent.stdout.readline())
+        print(json.dumps(request), file=self.parent.stdin, flush=True)
+        return int(self.parent.stdout.readline())
 
 
 @contextmanager
@@ -92,6 +92,15 @@ def running_dask(forks, port, workers, host="127.0.0.1", allowed_failures=3):
         if workers:
             cluster.client.wait_for_workers(workers, timeout=180)
         yield cluster
+
+
+@contextmanager
+def shard_writers(cluster):
+    """Gives a list, which after the block has the worker's address for each task that wrote a shard."""
+    writers = []
+    with get_task_stream(cluster.client) as stream:
+        yield writers
+    writers += [task["worker"] for task in stream.data if "write_shard" in task["key"][0]]
 
 
 def _is_in_mid_shard(worker):

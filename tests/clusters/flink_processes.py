@@ -2,13 +2,14 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
-import time
 import zipfile
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from cluster_builds import wait_for
 from object_stores import free_port
 
 from cropfeed.errors import Error
@@ -16,7 +17,7 @@ from cropfeed.runners.flink_cluster import Cluster
 
 STAND_IN = Path(__file__).parent / "stand_in"
 
-_WORKER_POOL = """
+WORKER_POOL = """
 import sys
 from apache_beam.runners.worker.worker_pool_main import BeamFnExternalWorkerPoolServicer
 BeamFnExternalWorkerPoolServicer.start(port=int(sys.argv[1]))[1].wait_for_termination()
@@ -42,14 +43,6 @@ def class_path():
     jars = [*library.glob("flink-dist*.jar"), *library.glob("log4j*.jar")]
     assert jars, "FLINK_HOME holds no Flink. Run these tests with `make test-clusters`."
     return os.pathsep.join(map(str, jars))
-
-
-def wait_for(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"waited {seconds} s"
-        time.sleep(0.05)
-    return result
 
 
 def stand_in_jar(folder):
@@ -79,13 +72,18 @@ class Flink:
             **{f"taskmanager.memory.{name}": size for name, size in _MEMORY.items()},
         }
         (folder / "config.yaml").write_text("".join(f"{key}: {json.dumps(value)}\n" for key, value in settings.items()))
-        self._start("pool", [sys.executable, "-c", _WORKER_POOL, str(pool_port)])
+        self._pool = self._start("pool", [sys.executable, "-c", WORKER_POOL, str(pool_port)])
         self._start_java("jobmanager", "entrypoint.StandaloneSessionClusterEntrypoint")
-        self.task_managers = {
-            name: self._start_java(name, "taskexecutor.TaskManagerRunner", f"-Dtaskmanager.resource-id={name}")
-            for name in ("first", "second")
-        }
-        self.rest = wait_for(self._cluster_if_whole)
+        self.task_managers = {}
+        self.fill_up()
+
+    def fill_up(self):
+        """Starts TaskManagers until there are two."""
+        while len(self.task_managers) < 2:
+            name = f"taskmanager-{len(self.processes)}"
+            setting = f"-Dtaskmanager.resource-id={name}"
+            self.task_managers[name] = self._start_java(name, "taskexecutor.TaskManagerRunner", setting)
+        self.rest = wait_for(self._cluster_if_whole, pause=0.2)
 
     def _start(self, name, command):
         variables = os.environ | {"STAND_IN_PYTHON": sys.executable, "STAND_IN_ENGINE": str(STAND_IN / "engine.py")}
@@ -103,10 +101,13 @@ class Flink:
         return self._start(name, ["java", *flags, "-cp", class_path(), entry, "--configDir", self.folder, *settings])
 
     def _cluster_if_whole(self):
-        assert all(process.poll() is None for process in self.processes), f"see the logs in {self.folder}"
+        assert all(process.poll() is None for process in [*self.processes[:2], *self.task_managers.values()]), (
+            f"see the logs in {self.folder}"
+        )
         with suppress(Error):
             cluster = Cluster(self.master)
-            return cluster if len(cluster.task_managers) == 2 else None
+            names = {entry["id"] for entry in cluster.ask("taskmanagers")["taskmanagers"]}
+            return cluster if names == self.task_managers.keys() else None
 
     def last_job(self):
         newest = max(self.rest.ask("jobs/overview")["jobs"], key=lambda job: job["start-time"])
@@ -118,11 +119,20 @@ class Flink:
         job = self.last_job()
         return self.rest.ask(f"jobs/{job['jid']}/vertices/{job['vertices'][-1]['id']}")["subtasks"]
 
+    @contextmanager
+    def paused_workers(self):
+        """Holds a job where it is. It could otherwise end while a test is still asking Flink about it."""
+        self._pool.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._pool.send_signal(signal.SIGCONT)
+
     def kill_a_busy_task_manager(self):
         def running():
             return [task["taskmanager-id"] for task in self.last_tasks() if task["status"] == "RUNNING"]
 
-        self.task_managers[wait_for(running)[0]].kill()
+        self.task_managers.pop(wait_for(running)[0]).kill()
 
 
 @contextmanager

@@ -22,8 +22,7 @@ from cluster_builds import (
     wait_for,
     write_source,
 )
-from dask_processes import builds_with_kills, forking, running_dask
-from distributed import get_task_stream
+from dask_processes import builds_with_kills, forking, running_dask, shard_writers
 from making import published_bytes, without_progress, write_images
 from object_stores import NO_METADATA_SERVER, free_port, new_bucket
 from test_object_stores import seaweedfs  # noqa: F401
@@ -77,7 +76,7 @@ def test_an_audit_gives_the_local_result_and_keeps_no_shard_mapped(dask, tmp_pat
 
 def test_each_shard_is_a_task_and_both_workers_write(dask, slow_source, slow_outcome, tmp_path):
     seen = []
-    with get_task_stream(dask.client) as stream:
+    with shard_writers(dask) as writers:
         report = cropfeed.build(
             "denoise",
             slow_source,
@@ -86,7 +85,6 @@ def test_each_shard_is_a_task_and_both_workers_write(dask, slow_source, slow_out
             progress=lambda done, _: seen.append(done),
             **SLOW,
         )
-    writers = [task["worker"] for task in stream.data if "write_shard" in task["key"][0]]
     assert (len(writers), set(writers)) == (SLOW_EXAMPLES, set(dask.workers().values()))
     assert outcome(report, tmp_path) == slow_outcome
     assert any(0 < done < SLOW_EXAMPLES for done in seen)

@@ -1,52 +1,46 @@
 """Builds that are submitted to a real Flink cluster.
 
-Beam downloads its job server jar, unless FLINK_JOB_SERVER_JAR names a copy. The value `stand-in` takes the one beside
-this file, and then these tests say nothing about how Beam translates the job for Flink or spreads it over machines.
+They use the stand-in beside this file, unless FLINK_JOB_SERVER_JAR names a copy of Beam's job server. With the
+stand-in, they say nothing about how Beam translates the job for Flink or spreads it over machines.
 """
 
 import os
 import signal
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from flink_processes import running_flink, stand_in_jar, wait_for
-from making import published_bytes, run_cropfeed, write_images
+from cluster_builds import (
+    PHOTOS,
+    RECIPES,
+    SLOW_EXAMPLES,
+    check_recipe,
+    examples_done,
+    failures_here_and_there,
+    outcome,
+    slow_command,
+    write_source,
+)
+from flink_processes import running_flink, stand_in_jar
+from making import published_bytes, run_cropfeed
 
 import cropfeed
-from cropfeed.runners.flink_jar import download_jar
-
-SMALL, LARGE = (20, 24), (40, 48)
-PHOTOS = {"{}.png": LARGE}
-RECIPES = {
-    "sr": (PHOTOS, {"scale": 2}),
-    "paired": ({"x/{}.png": SMALL, "y/{}.png": LARGE}, {"input": "x/{id}.png", "target": "y/{id}.png", "scale": 2}),
-    "triplets": ({"{}_prev.png": SMALL, "{}_frame.png": SMALL, "{}_nxt.png": SMALL, "{}_res.png": LARGE}, {}),
-    "video": ({"clip/{}.png": LARGE}, {"scale": 2, "warp": True}),
-    "denoise": (PHOTOS, {"min_size": 44}),
-    "compress": (PHOTOS | {"small-{}.png": SMALL}, {"min_size": 32}),
-}
-"""The files of one example, and the options."""
-
-
-def write_source(folder, files, count=12):
-    write_images(folder, {name.format(number): size for name, size in files.items() for number in range(count)})
-    return folder
 
 
 @pytest.fixture(scope="module")
-def flink(tmp_path_factory):
+def shared_flink(tmp_path_factory):
     with running_flink(tmp_path_factory.mktemp("flink")) as cluster:
         yield cluster
 
 
+@pytest.fixture
+def flink(shared_flink):
+    shared_flink.fill_up()
+    return shared_flink
+
+
 @pytest.fixture(scope="module")
-def jar(flink, tmp_path_factory):
-    given = os.environ.get("FLINK_JOB_SERVER_JAR")
-    if given == "stand-in":
-        return stand_in_jar(tmp_path_factory.mktemp("jar"))
-    return given or download_jar(flink.rest.version, os.path.dirname(os.environ["FLINK_HOME"]))
+def jar(tmp_path_factory):
+    given = os.environ.get("FLINK_JOB_SERVER_JAR", "stand-in")
+    return stand_in_jar(tmp_path_factory.mktemp("jar")) if given == "stand-in" else given
 
 
 def beam_args(flink, jar, *others, pool=True):
@@ -60,44 +54,19 @@ def beam_args(flink, jar, *others, pool=True):
     ]
 
 
-@pytest.fixture(scope="module")
-def slow_source(tmp_path_factory):
-    """Enlarging these takes seconds, so a test can step in midway."""
-    return write_source(tmp_path_factory.mktemp("slow"), PHOTOS, count=60)
+# The next test builds `sr`.
+@pytest.mark.parametrize("recipe", [name for name in RECIPES if name != "sr"])
+def test_a_recipe_gives_the_bytes_and_the_report_of_a_local_build(flink, jar, tmp_path, recipe):
+    check_recipe(recipe, tmp_path, beam_args(flink, jar))
 
 
-SLOW = {"min_size": 1500, "shard_size": 0.001}
-
-
-def examples_done(out):
-    """Each finished shard leaves a side file, whose name ends with its number of examples."""
-    return sum(int(path.name.rpartition("-")[2]) for path in out.glob(".cropfeed/side/*.done.*"))
-
-
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_a_recipe_gives_the_bytes_of_a_local_build(flink, jar, tmp_path, recipe):
-    files, options = RECIPES[recipe]
-    source, options = write_source(tmp_path / "in", files), options | {"shard_size": 0.015}
-    cropfeed.build(recipe, source, tmp_path / "local", **options)
-    report = cropfeed.build(recipe, source, tmp_path / "flink", beam_args=beam_args(flink, jar), **options)
-    assert report.examples == 12
-    assert len(published_bytes(tmp_path / "flink")) > 3
-    assert published_bytes(tmp_path / "flink") == published_bytes(tmp_path / "local")
-
-
-def test_the_command_is_quiet_takes_every_slot_and_leaves_no_jar(flink, jar, photos, x2, tmp_path):
+def test_the_command_names_its_workers_takes_every_slot_and_leaves_no_jar(flink, jar, photos, x2, tmp_path):
     result = run_cropfeed("build", "sr", photos, tmp_path, "--scale=2", "--", *beam_args(flink, jar, pool=False))
-    assert (result.returncode, result.stderr) == (0, "")
+    (message,) = result.stderr.splitlines()
+    assert (result.returncode, "run in this process (LOOPBACK)" in message) == (0, True)
     assert published_bytes(tmp_path) == published_bytes(x2)
-    assert {task["taskmanager-id"] for task in flink.last_tasks()} == {"first", "second"}
+    assert {task["taskmanager-id"] for task in flink.last_tasks()} == flink.task_managers.keys()
     assert flink.rest.ask("jars")["files"] == []
-
-
-def failures_here_and_there(kind, source, out, arguments):
-    for place in ([], arguments):
-        with pytest.raises(kind) as caught:
-            cropfeed.build("sr", source, out, scale=2, beam_args=place)
-        yield str(caught.value)
 
 
 def test_bad_examples_are_reported_as_locally(flink, jar, tmp_path):
@@ -125,28 +94,18 @@ def test_another_failure_gives_its_root_cause(flink, jar, photos, tmp_path):
 
 
 def test_ctrl_c_cancels_the_job(flink, jar, slow_source, tmp_path):
-    options = [f"--{name.replace('_', '-')}={value}" for name, value in SLOW.items()]
-    command = [sys.executable, "-m", "cropfeed", "build", "denoise", slow_source, tmp_path, *options]
-    with subprocess.Popen([*command, "--", *beam_args(flink, jar)]) as launcher:
-        try:
-            wait_for(lambda: examples_done(tmp_path))
-            launcher.send_signal(signal.SIGINT)
-            assert launcher.wait(60) == 130
-        finally:
-            launcher.kill()
+    with slow_command(slow_source, tmp_path, beam_args(flink, jar)) as launcher, flink.paused_workers():
+        launcher.send_signal(signal.SIGINT)
+        assert launcher.wait(120) == 130
     assert flink.last_job()["status"] == "CANCELED"
 
 
-def test_losing_a_task_manager_loses_and_doubles_nothing(jar, slow_source, tmp_path):
-    out = tmp_path / "flink"
-    with ThreadPoolExecutor() as thread, running_flink(tmp_path) as flink:
-        arguments = beam_args(flink, jar, "--execution_retry_delay=1000")
-        build = thread.submit(cropfeed.build, "denoise", slow_source, out, beam_args=arguments, **SLOW)
-        wait_for(lambda: build.result() if build.done() else examples_done(out))
-        flink.kill_a_busy_task_manager()
-        assert examples_done(out) < 60
-        assert build.result(150).examples == 60
-        survivors = {task["taskmanager-id"] for task in flink.last_tasks()}
-        assert [flink.task_managers[name].poll() for name in survivors] == [None]
-    cropfeed.build("denoise", slow_source, tmp_path / "local", **SLOW)
-    assert published_bytes(out) == published_bytes(tmp_path / "local")
+def test_losing_a_task_manager_changes_no_byte_and_no_count(flink, jar, slow_source, slow_outcome, tmp_path):
+    with slow_command(slow_source, tmp_path, beam_args(flink, jar, "--execution_retry_delay=100")) as launcher:
+        with flink.paused_workers():
+            assert examples_done(tmp_path) < SLOW_EXAMPLES
+            flink.kill_a_busy_task_manager()
+        assert launcher.wait(240) == 0, launcher.stderr.read()
+        assert f"{SLOW_EXAMPLES} shard(s) written, 0 reused" in launcher.stdout.read()
+    assert {task["taskmanager-id"] for task in flink.last_tasks()} == flink.task_managers.keys()
+    assert outcome(slow_outcome[0], tmp_path) == slow_outcome

@@ -245,6 +245,12 @@ def test_the_flex_launcher_names_a_wrong_parameter(arguments, message):
         build_arguments(arguments, None)
 
 
+def test_the_flex_launcher_passes_over_arguments_that_google_adds(capsys):
+    arguments = build_arguments(["--recipe=sr", "--source=gs://a/b", "--out=gs://a/c", "--added=1", *PLACE], None)
+    assert arguments == ["build", "sr", "gs://a/b", "gs://a/c", "--", "--runner=DataflowRunner", *PLACE]
+    assert capsys.readouterr().err == "Ignoring --added, which Beam does not know.\n"
+
+
 def test_the_manual_s_command_is_accepted():
     command = re.search(r"--runner=DataflowRunner (.*)", (ROOT / "docs/dataflow.md").read_text())
     assert DataflowLaunch(command[1].split(), BUCKETS).waits

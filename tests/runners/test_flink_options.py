@@ -92,6 +92,8 @@ def submit(flink, *arguments):
         ("--max_parallelism=many", "--max_parallelism: invalid int value"),
         ("--threads_per_slot=0", "--threads_per_slot cannot be 0"),
         ("--checkpointing_interval=1000", "Drop --checkpointing_interval"),
+        ("--use_data_stream_for_batch", "Drop --use_data_stream_for_batch: .* Flink 2.2 lacks it"),
+        ("--shared_file_system", "cannot go with DOCKER workers.*PROCESS or .*EXTERNAL"),
         ("--flink_version=1.20", "--flink_version is 1.20, but .* runs Flink 2.2"),
         ("--environment_type=podman", "Choose from: DOCKER, PROCESS"),
         ("--environment_type=PROCESS", "needs --environment_option=process_command="),
@@ -152,7 +154,7 @@ def test_a_failed_download_names_the_jar(flink, monkeypatch):
     ("pages", "arguments", "are_seen"),
     [
         (describe(), [], False),
-        (describe(), ["--shared_file_system"], True),
+        (describe(), ["--shared_file_system", "--environment_type=EXTERNAL", "--environment_config=a:1"], True),
         (HERE, [], True),
         (HERE, ["--environment_type=DOCKER"], False),
         (HERE, ["--environment_type=EXTERNAL", "--environment_config=localhost:50000"], True),
@@ -167,6 +169,32 @@ def test_local_paths_need_workers_that_see_them(flink, monkeypatch, pages, argum
     else:
         with pytest.raises(cropfeed.Error, match=r"SOURCE /data/in is on this machine.*--shared_file_system"):
             launch(flink, *arguments, addresses=FOLDERS)
+
+
+def test_task_managers_at_localhost_are_elsewhere_if_their_master_is(flink, monkeypatch, capsys):
+    flink.pages = describe(hosts=("localhost",))
+    assert submit(flink)["environment_type"] == "LOOPBACK"
+    assert "in this process (LOOPBACK)" in capsys.readouterr().err
+    # The master's address, 127.0.0.1, now stands for another machine.
+    monkeypatch.setattr("cropfeed.runners.flink_cluster.is_this_machine", lambda host: host == "localhost")
+    monkeypatch.setenv("no_proxy", "*")
+    assert submit(flink)["environment_type"] == "DOCKER"
+    assert "(DOCKER)" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("trace", "message"),
+    [
+        ("java.io.IOException: Insufficient number of network buffers: required 65", "memory.network.fraction"),
+        ("a.Outer: Traceback:\nModuleNotFoundError: No module named 'cropfeed'\n\tat a.B", "cannot load the job"),
+    ],
+)
+def test_a_fault_that_no_restart_cures_ends_the_job_at_once(flink, monkeypatch, trace, message):
+    monkeypatch.setattr("cropfeed.runners.flink_cluster._CANCEL_SECONDS", 0)
+    history = {"exceptionHistory": {"entries": [{"stacktrace": trace}]}}
+    flink.pages |= {"status": {"status": "RESTARTING"}, "exceptions": history}
+    with pytest.raises(cropfeed.Error, match=message):
+        submit(flink)
 
 
 def test_docker_must_be_where_the_task_managers_are(flink, monkeypatch):

@@ -11,7 +11,14 @@ from making import published_bytes, write_images
 import cropfeed
 from cropfeed.pipelines.build import build_job
 from cropfeed.pipelines.options import BuildOption, BuildOptions
-from cropfeed.pipelines.stages import BuildDataset, Commit, Example, FindExamples, PlanShards, WriteShards
+from cropfeed.pipelines.stages import (
+    BuildDataset,
+    Commit,
+    Example,
+    FindExamples,
+    PlanShards,
+    WriteShards,
+)
 
 
 @pytest.fixture
@@ -91,3 +98,16 @@ def test_no_collection_is_both_a_main_input_and_a_side_input(source, tmp_path):
     inputs = [(tag.startswith("python_side_input"), name) for one in steps for tag, name in one.inputs.items()]
     side, main = ({name for is_side, name in inputs if is_side == wanted} for wanted in (True, False))
     assert side and main and not side & main
+    # On Flink each side input takes network buffers from every slot to every other.
+    assert sum(is_side for is_side, _ in inputs) == 11
+
+
+def test_a_shard_that_this_run_wrote_before_a_retry_counts_as_written(source, tmp_path):
+    cropfeed.build("sr", source, tmp_path / "out", scale=2, shard_size=1e-6)
+    write_images(source, ["new.png"])
+    with build_job("sr", source, tmp_path / "out", scale=2, shard_size=1e-6) as job:
+        with beam.Pipeline(FnApiRunner()) as first_try:
+            first_try | FindExamples(job) | PlanShards(job) | WriteShards(job)
+        run(job)
+        report = job.side_files.read_report("report")
+    assert (report.shards_written, report.shards_reused) == (1, 6)
