@@ -11,6 +11,11 @@ FLINK_VERSION := 2.2.1
 SERVERS := build/clusters
 FLINK_HOME := $(SERVERS)/flink-$(FLINK_VERSION)/pyflink
 WEED := $(SERVERS)/seaweedfs/bin/weed
+PRISM := $(SERVERS)/prism/prism
+SLURM_HOME := $(SERVERS)/slurm
+SLURM_PACKAGES := libhwloc15 liblua5.1-0 libmunge2 munge slurm-client slurm-wlm-basic-plugins slurmctld slurmd
+# These need root, or servers that are slow to install.
+EXTENDED_TESTS := $(addprefix tests/clusters/,test_namespaces.py test_prism.py test_slurm.py)
 
 NEWEST_PYTHON := 3.13
 NEWEST_VENV ?= build/newest
@@ -22,7 +27,7 @@ SLOW_TESTS := tests/benchmarks tests/examples tests/loader/test_compiling.py tes
 # The tests start many processes, each of which would otherwise compile the source again.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2
 
-.PHONY: install demo test test-slow test-newest test-clusters lint
+.PHONY: install demo test test-slow test-newest test-clusters test-clusters-extended lint
 
 install: $(LINKED)
 
@@ -63,7 +68,21 @@ $(NEWEST_VENV)/bin/pip:
 # The tests start their servers on loopback, and stop them. FLINK_JOB_SERVER_JAR: see docs/flink.md.
 test-clusters: install $(FLINK_HOME) $(WEED)
 	@command -v javac >/dev/null || { echo "test-clusters needs a JDK, 11 or newer." >&2; exit 1; }
-	FLINK_HOME="$$PWD/$(FLINK_HOME)" PATH="$$PWD/$(dir $(WEED)):$$PATH" $(BIN)/pytest tests/clusters
+	FLINK_HOME="$$PWD/$(FLINK_HOME)" PATH="$$PWD/$(dir $(WEED)):$$PATH" $(PYTEST) --dist loadfile tests/clusters \
+		$(addprefix --ignore=,$(EXTENDED_TESTS))
+
+# SLURM listens on every interface, so the tests run in a network namespace that has no way out.
+test-clusters-extended: install $(PRISM) $(SLURM_HOME)
+	SLURM_HOME="$$PWD/$(SLURM_HOME)" PATH="$$PWD/$(dir $(PRISM)):$$PATH" unshare --net $(BIN)/pytest $(EXTENDED_TESTS)
+
+$(PRISM): | $(VENV)/installed
+	GOBIN="$$PWD/$(@D)" go install github.com/apache/beam/sdks/v2/go/cmd/prism@v$$(sed -n 's/^apache-beam==//p' constraints.txt)
+
+# The packages are only unpacked, so nothing is installed or started on the machine.
+$(SLURM_HOME):
+	mkdir -p $@.partial
+	cd $@.partial && apt-get download $(SLURM_PACKAGES) && for package in *.deb; do dpkg -x $$package . || exit 1; done
+	mv $@.partial $@
 
 $(FLINK_HOME): | $(VENV)/installed
 	$(BIN)/pip install --quiet --no-deps --target $(@D) apache-flink-libraries==$(FLINK_VERSION)

@@ -33,7 +33,7 @@ class PortableLaunch(Launch):
 
     def _run(self, make_transform: MakeTransform, errors: WorkerErrors) -> None:
         import apache_beam as beam
-        import grpc
+        import grpc  # type: ignore[import-untyped, unused-ignore]
         from apache_beam.options.pipeline_options import PipelineOptions
         from apache_beam.runners.portability.portable_runner import PortableRunner
 

@@ -16,7 +16,7 @@ from itertools import count
 from typing import Any
 
 import apache_beam as beam
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped, unused-ignore]
 
 from cropfeed.errors import Error
 from cropfeed.runners.dask.bundles import Division, FusedStage, KeyGroup, Packet, ParDoCall, Part

@@ -24,6 +24,11 @@ from making import ROOT
 import cropfeed
 
 NO_DASHBOARD = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+_WITHOUT_CROPFEED = """
+import sys
+sys.modules.update({name: None for name in sys.modules if name.startswith(("cropfeed", "apache_beam"))})
+"""
+"""A scheduler must do without them."""
 
 
 class Forks:
@@ -60,7 +65,7 @@ def forking(folder, prefix=()):
 class DaskCluster:
     def __init__(self, forks, stack, port, host, settings):
         self._forks, self._stack, self.address = forks, stack, f"tcp://{host}:{port}"
-        self.scheduler = self._start(forks, host=host, port=port, settings=settings)
+        self.scheduler = self._start(forks, host=host, port=port, settings=settings, prologue=_WITHOUT_CROPFEED)
         self.client = stack.enter_context(Client(self.address, timeout=180, set_as_default=False))
         self.beam_args = ["--runner=DaskRunner", f"--dask_client_address={self.address}"]
 

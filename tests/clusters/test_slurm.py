@@ -156,6 +156,14 @@ def test_ctrl_c_ends_the_jobs(beam_args, slow_source, tmp_path):
     assert message.startswith("Interrupted.") and not running_jobs()
 
 
+def test_the_jobs_end_when_the_command_is_killed(slurm, logs, slow_source, tmp_path):
+    arguments = ["--runner=DaskRunner", "--slurm_jobs=1", "--slurm_cores=2", f"--slurm_folder={logs}"]
+    with slow_command(slow_source, tmp_path, arguments) as launcher:
+        launcher.kill()
+        assert running_jobs()
+    wait_for(lambda: not running_jobs(), pause=0.5)
+
+
 def test_the_scheduler_takes_only_its_own_certificate(beam_args, logs, photos, tmp_path):
     arguments = [*beam_args, "--slurm_jobs=1", "--slurm_partition=stopped"]
     with ThreadPoolExecutor() as thread:
