@@ -20,6 +20,7 @@ from cropfeed.pipelines.example import Example, ExampleImages
 from cropfeed.records.output import Receipt
 from cropfeed.records.writer import FramePlace, Record, ShardWriter, make_record
 from cropfeed.results import Bad
+from cropfeed.storage.base import JsonFile
 from cropfeed.transforms.threads import Threads
 
 _LEAST_FRAMING = 200
@@ -37,7 +38,8 @@ class WriteShards(JobTransform[BuildJob]):
         if not self.job.output.storage.is_remote:
             needs = AsIter(plans | step(_room_needed, self.job))
             no_room = AsSingleton(plans.pipeline | beam.Impulse() | step(_make_room, self.job, needs))
-        written = plans | step(_write_shard, self.job, self.threads, no_room, tags=("counts",))
+        # Without the reshuffle, the runner would write all the shards of a range on the worker that planned them.
+        written = plans | beam.Reshuffle() | step(_write_shard, self.job, self.threads, no_room, tags=("counts",))
         return written.main, written.counts
 
 
@@ -45,6 +47,11 @@ def _finished(plan: ShardPlan, job: BuildJob) -> Receipt | None:
     """Finds the receipt of a shard that an earlier run, or an earlier try of this one, has written."""
     receipt = job.output.finished(plan.split, plan.fingerprint)
     return None if receipt and receipt.bad and job.options.overwrite else receipt
+
+
+def _written_mark(plan: ShardPlan, job: BuildJob) -> JsonFile[Any]:
+    """Tells a retry that this run wrote the shard, on a worker that was lost before its result was taken."""
+    return job.side_files.file(f"written.{plan.fingerprint}")
 
 
 class _Need(NamedTuple):
@@ -56,7 +63,7 @@ class _Need(NamedTuple):
 
 
 def _room_needed(plan: ShardPlan, job: BuildJob) -> Iterator[_Need]:
-    examples, encoding = [] if _finished(plan, job) else plan.examples, job.options.encoding
+    examples, encoding = [] if _finished(plan, job) else plan.examples, plan.encoding
     framing, pixels = _LEAST_FRAMING * len(examples), sum(expected_bytes(example, encoding) for example in examples)
     yield _Need(plan.fingerprint, framing + (pixels if encoding == "raw" else 0), framing + pixels)
 
@@ -77,8 +84,9 @@ def _write_shard(plan: ShardPlan, threads: int | None, no_room: str | None, job:
     if no_room:
         counts.no_room.add(no_room)
     else:
-        reused = _finished(plan, job)
-        receipt = reused or _write(plan, job, threads)
+        finished = _finished(plan, job)
+        reused = bool(finished) and not _written_mark(plan, job).exists()
+        receipt = finished or _write(plan, job, threads)
         counts.shards_reused, counts.shards_written = (1, 0) if reused else (0, 1)
         counts.stored[plan.split] = receipt.shard.examples
         counts.several_frames, counts.composited = receipt.several_frames, receipt.composited
@@ -92,6 +100,9 @@ def _write_shard(plan: ShardPlan, threads: int | None, no_room: str | None, job:
         count_metric("examples_stored", receipt.shard.examples)
         count_metric("bad_examples", len(receipt.bad))
         yield receipt
+        if job.is_update:
+            # `Commit` compares an update's shards with the dataset, and this saves it a side input.
+            yield TaggedOutput("counts", receipt)
     yield TaggedOutput("counts", counts)
 
 
@@ -118,6 +129,7 @@ def _write(plan: ShardPlan, job: BuildJob, threads: int | None) -> Receipt:
     receipt = Receipt(
         plan.fingerprint, plan.split, shard, plan.examples[0].order, list(bad), several_frames, composited, libraries
     )
+    _written_mark(plan, job).write(True)
     job.output.save_receipt(receipt, index)
     return receipt
 
@@ -134,11 +146,11 @@ def _encode_all(plan: ShardPlan, job: BuildJob, cores: int | None) -> Iterator[_
     loaders = job.source.loaders([*plan.before, *plan.examples, *plan.after], threads.cores)
     window_step = job.recipe.window_step(job.options)
     if not window_step:
-        return threads.map(lambda loader: _encode(job, _prepare(job, loader)), loaders)
+        return threads.map(lambda loader: _encode(job, plan.encoding, _prepare(job, loader)), loaders)
 
     def encode_middle(window: tuple[Any, ...]) -> _Encoded | Bad:
         before, middle, after = (one if isinstance(one, ExampleImages) else None for one in window)
-        return _encode(job, window_step(before, middle, after, job.options) if middle else window[1])
+        return _encode(job, plan.encoding, window_step(before, middle, after, job.options) if middle else window[1])
 
     prepared = chain(
         [None] * (not plan.before), threads.map(partial(_prepare, job), loaders), [None] * (not plan.after)
@@ -155,11 +167,11 @@ def _prepare(job: BuildJob, loader: tuple[Example, Callable[[], ExampleImages]])
         return Bad(example.key, error.text)
 
 
-def _encode(job: BuildJob, images: ExampleImages | Bad) -> _Encoded | Bad:
+def _encode(job: BuildJob, encoding: str, images: ExampleImages | Bad) -> _Encoded | Bad:
     if isinstance(images, Bad):
         return images
     key, frame = images.example.key, images.example.frame
     files = {"input": images.input_file, "target": images.target_file}
     place = FramePlace(frame.full_clip, frame.number, images.ends_scene) if frame else None
-    record = make_record(key, images.by_role(), files, job.options.encoding, job.source.decoding, place)
+    record = make_record(key, images.by_role(), files, encoding, job.source.decoding, place)
     return _Encoded(record, images.has_several_frames, images.was_composited)
