@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cropfeed.cli.display import say, say_rows
+from cropfeed.cli.loading import CONVERT_TO_TILES
 from cropfeed.loader.mixture import read_manifests
 from cropfeed.messages import command_arguments, size_text
 from cropfeed.pipelines.build.recipes import recipe_named
@@ -30,6 +31,8 @@ def show_dataset(out: str, as_json: bool) -> None:
     say(f"{dataset.storage.root}: recipe {manifest.recipe}, scale {manifest.scale}; stores {roles}")
     header = ("split", "examples", "size", "shards", "encoding", "bits", "target width", "target height")
     say_rows([header, *(_row(name, split) for name, split in splits.items())])
+    if any(split.has_old_tiles for split in manifest.splits.values()):
+        say(f"Tiles of format version 1 are slow to read. Run {CONVERT_TO_TILES}.")
     for name, split in splits.items() if manifest.is_video else ():
         windows = ", ".join(f"{count:,} of {frames}" for frames, count in split["windows"].items())
         counts = ", ".join(f"{split[f'{kind}s']:,} {kind}(s)" for kind in ("clip", "cut", "gap"))

@@ -14,8 +14,10 @@ from cropfeed.errors import Error, explain_os_errors
 from cropfeed.loader.dataset import Dataset, mixture_of
 from cropfeed.loader.options import TrainOptions
 from cropfeed.messages import size_text
+from cropfeed.records.manifest import OLD_TILES
 from cropfeed.transforms.threads import usable_cores
 
+CONVERT_TO_TILES = "`cropfeed convert OUT --encoding tiles`"
 _BUSY = 0.7
 """The share of its cores above which the loader counts as limited by them."""
 _BLOCK_BYTES = 512
@@ -106,19 +108,19 @@ def _measure(data: Dataset, options: dict[str, Any], seconds: float) -> LoaderSp
 
 
 def _advice(limit: str, encoding: str, raw_bytes: int, degrades: bool) -> str:
+    if encoding == OLD_TILES:
+        return f"Tiles of format version 1 are slow to read. Run {CONVERT_TO_TILES}."
     if limit == "network":
-        smaller = "" if encoding == "tiles" else "Build with --encoding tiles, which fetches only a crop's bytes. "
+        smaller = "" if encoding == "tiles" else f"After {CONVERT_TO_TILES}, only a crop's bytes are fetched. "
         return f"{smaller}Give the loader a cache= folder, or more threads=."
     if limit == "disk":
         if encoding == "raw" and fits_in_memory(raw_bytes):
             return "The dataset fits in memory, so this will rise as the page cache fills."
         if encoding != "tiles":
-            return "Build with --encoding tiles, which reads only a crop's bytes."
+            return f"After {CONVERT_TO_TILES}, only a crop's bytes are read."
         return "Give the loader more threads=, or move the dataset to a faster disk."
-    if encoding != "raw" and fits_in_memory(raw_bytes):
-        return "Decoding takes time, and the pixels would fit in memory: build with --encoding raw."
     if encoding == "source":
-        return "Each crop decodes a whole image. Build with --encoding tiles."
-    if encoding == "tiles" or degrades:
+        return f"Each crop decodes a whole image. After {CONVERT_TO_TILES}, it decodes only its own pixels."
+    if degrades:
         return "The work is spread over the cores; more of them would be faster."
     return 'This is about as fast as memory can be written. dtype="uint8" writes a quarter of the bytes.'

@@ -13,10 +13,11 @@ from dataclasses import dataclass
 from cropfeed.errors import DamagedDataset, Error, explain_os_errors
 from cropfeed.messages import option, size_text
 from cropfeed.records import statistics, tfrecord
-from cropfeed.records.manifest import MANIFEST, OWN_FOLDER, IndexFile, Manifest, Shard, digest, digest_of_json
+from cropfeed.records.manifest import MANIFEST, OWN_FOLDER, IndexFile, Manifest, Shard, digest_of_json
 from cropfeed.records.output import PUBLISHED_NAME, Output
+from cropfeed.records.verify import checked_records
 from cropfeed.storage.addresses import Address
-from cropfeed.storage.base import File, Storage
+from cropfeed.storage.base import Storage
 from cropfeed.storage.schemes import storage_at
 from cropfeed.transforms.threads import map_in_order
 
@@ -165,7 +166,7 @@ def _checked_chunks(storage: Storage, file: Shard | IndexFile) -> Iterator[bytes
     try:
         if (size := storage.size(file.name)) != file.bytes:
             raise ValueError("is missing" if size is None else f"has {size:,} bytes instead of {file.bytes:,}")
-        yield from _records(storage, file) if isinstance(file, Shard) else _index_chunks(storage, file)
+        yield from checked_records(storage, file) if isinstance(file, Shard) else _index_chunks(storage, file)
     except ValueError as fault:
         raise DamagedDataset(
             f"{storage.address(file.name)} {fault}. Repair that dataset as `cropfeed verify` says, and copy it again."
@@ -175,22 +176,6 @@ def _checked_chunks(storage: Storage, file: Shard | IndexFile) -> Iterator[bytes
         raise Error(
             f"Cannot read {storage.address(file.name)}: {reason}. Restore access to it and run again."
         ) from error
-
-
-def _records(storage: Storage, shard: Shard) -> Iterator[bytes]:
-    checksums = []
-    with storage.open(File(shard.name, shard.bytes, ""), whole=True) as file:
-        for start, length in tfrecord.find_records(file, shard.bytes):
-            file.seek(start)
-            record = file.read(length)
-            try:
-                tfrecord.unframe(record)
-            except ValueError:
-                raise ValueError(f"has a damaged record at byte {start:,}") from None
-            checksums.append(record[-tfrecord.FOOTER_BYTES :])
-            yield record
-    if digest(*checksums) != shard.checksum:
-        raise ValueError("holds other records than the manifest says")
 
 
 def _index_chunks(storage: Storage, index: IndexFile) -> Iterator[bytes]:

@@ -176,6 +176,6 @@ def _rename_encoding(content: dict[str, Any], old: str, new: str) -> None:
 
 def _why_no_dataset(storage: Storage) -> str:
     if storage.stat(OWN_FOLDER):
-        return f"The build of {storage.root} has not finished. Run its `cropfeed build` command again: it resumes."
+        return f"The build or copy of {storage.root} has not finished. Run its command again: it resumes."
     what = f"holds no {MANIFEST}, so it is not a dataset" if storage.stat("") else "does not exist"
     return f"{storage.root} {what}. Give the OUT folder of `cropfeed build RECIPE SOURCE OUT`."

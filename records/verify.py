@@ -1,6 +1,7 @@
 """Reads every byte of a dataset, and compares it with the checksums."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from cropfeed.errors import DamagedDataset, Error, explain_os_errors
@@ -57,17 +58,25 @@ def _fault_of(storage: Storage, shard: Shard) -> str | None:
 
 
 def _fault_in_records(storage: Storage, shard: Shard) -> str | None:
+    try:
+        deque(checked_records(storage, shard), maxlen=0)
+    except ValueError as fault:
+        return f"{fault}. {_DELETE}"
+    return None
+
+
+def checked_records(storage: Storage, shard: Shard) -> Iterator[bytes]:
+    """Yields the shard's records. Raises a `ValueError` that says what is wrong, at the latest after the last."""
     checksums = []
     with storage.open(File(shard.name, shard.bytes, ""), whole=True) as file:
-        try:
-            for start, length in tfrecord.find_records(file, shard.bytes):
-                file.seek(start)
-                record = file.read(length)
-                try:
-                    tfrecord.unframe(record)
-                except ValueError:
-                    return f"has a damaged record at byte {start:,}. {_DELETE}"
-                checksums.append(record[-tfrecord.FOOTER_BYTES :])
-        except ValueError as error:
-            return f"{error}. {_DELETE}"
-    return None if digest(*checksums) == shard.checksum else f"holds other records than the manifest says. {_DELETE}"
+        for start, length in tfrecord.find_records(file, shard.bytes):
+            file.seek(start)
+            record = file.read(length)
+            try:
+                tfrecord.unframe(record)
+            except ValueError:
+                raise ValueError(f"has a damaged record at byte {start:,}") from None
+            checksums.append(record[-tfrecord.FOOTER_BYTES :])
+            yield record
+    if digest(*checksums) != shard.checksum:
+        raise ValueError("holds other records than the manifest says")

@@ -29,7 +29,7 @@ class Contender:
 CONTENDERS = {
     "cropfeed": Contender("front_ends:through_tf_data", "tensorflow"),
     "cropfeed-numpy": Contender("front_ends:through_numpy", "numpy"),
-    "cropfeed-tiles": Contender("front_ends:through_tf_data", "tensorflow", ("sr",), "tiles"),
+    "cropfeed-tiles": Contender("front_ends:through_tf_data", "tensorflow", encoding="tiles"),
     "reference": Contender("reference:sequential", "tensorflow", STILLS),
     "reference-autotune": Contender("reference:autotuned", "tensorflow", STILLS),
     "tf-cache": Contender("tf_cache:batches", "tensorflow", STILLS),

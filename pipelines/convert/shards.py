@@ -1,7 +1,6 @@
 """Writes the examples of one shard again, in another encoding."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -56,18 +55,10 @@ def old_shards(job: ConvertJob) -> list[OldShard]:
     ]
 
 
-@lru_cache(8)
-def _reader(dataset: DatasetVersion, split: str) -> SplitReader:
-    """A remote reader is kept for the next shard, since it has fetched the split's whole index."""
-    return SplitReader(dataset.storage, dataset.manifest(), split)
-
-
 def write_again(old: OldShard, job: ConvertJob, cores: int | None) -> Receipt:
     """Writes the new shard without publishing it. The reader checks every pixel, so damage gets no new checksum."""
-    stored = _reader(job.dataset, old.split)
-    if not stored.storage.is_remote:
-        # Mapped shards count as a worker's memory, and their space on the disk cannot be freed.
-        _reader.cache_clear()
+    stored = job.dataset.open(old.split)
+    job.dataset.unmap()
     channels, is_video = stored.manifest.channels, stored.manifest.is_video
     rows = stored.index.rows[old.rows.start : old.rows.stop]
     clips = _clip_names(stored, old.name, rows) if is_video else {}
