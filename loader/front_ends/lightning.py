@@ -5,6 +5,7 @@ batch size has changed, it takes a run that was stopped in mid-epoch to have fin
 an endless loader ahead of the step. The callback does nothing in a run that has none of cropfeed's loaders.
 """
 
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
@@ -23,7 +24,11 @@ def for_pytorch_lightning() -> Any:
 
 def _callback(package: str) -> Any:
     """Each of Lightning's two packages takes only subclasses of its own `Callback`."""
-    return type("ExactResume", (_ExactResume, import_module(package).Callback), {"package": package})()
+    lightning = import_module(package)
+    # Every program that uses Lightning gets this, and version 1 has other loops.
+    if lightning.__version__.startswith("1."):
+        return []
+    return type("ExactResume", (_ExactResume, lightning.Callback), {"package": package})()
 
 
 class _ExactResume:
@@ -34,6 +39,8 @@ class _ExactResume:
 
     def _passes(self, trainer: Any) -> list[Passes | None]:
         """Has an entry for each training loader, which is None if that is not ours."""
+        if "cropfeed.loader.fill" not in sys.modules:
+            return []
         loaders = import_module(f"{self.package}.utilities").CombinedLoader(trainer.train_dataloader).flattened
         found = (getattr(getattr(one, "sampler", None), "passes", getattr(one, "_passes", None)) for one in loaders)
         return [passes if isinstance(passes, Passes) and passes.settings.training else None for passes in found]

@@ -119,6 +119,9 @@ class Loader(DataLoader):
         """The number of this rank's batches in a whole iteration. An endless loader has none."""
         return len(self.sampler)
 
+    def __bool__(self) -> bool:
+        return True
+
     def __getitem__(self, which: Any) -> Any:
         return self.dataset[which]
 

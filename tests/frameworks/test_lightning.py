@@ -135,6 +135,11 @@ def test_both_packages_find_the_callback_and_it_leaves_other_loaders_alone(packa
     assert module.seen == [0, 1, 2] * 2
 
 
+def test_version_1_gets_no_callback(monkeypatch):
+    monkeypatch.setattr(lightning.pytorch, "__version__", "1.9.5")
+    assert make_trainer().callbacks == []
+
+
 def test_fabric_does_not_send_a_resumed_loader_back_to_its_first_epoch(many):
     unbroken, resumed = (train_loader(many, crop=8, batch_size=8, outputs="key") for _ in "12")
     list(unbroken), next(running := iter(unbroken))

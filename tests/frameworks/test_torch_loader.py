@@ -39,6 +39,7 @@ def test_an_iteration_is_an_epoch_of_tensors_with_the_channels_first(x2):
 
 def test_without_epochs_it_is_endless(x2):
     train = train_loader(x2, crop=8, batch_size=3, epochs=None)
+    assert train
     assert [len(low) for low, _ in islice(train, 20)] == [3] * 20
     with pytest.raises(TypeError, match="endless"):
         len(train)
