@@ -1,10 +1,9 @@
 """Runs a contender in a process of its own, and watches it from outside."""
 
-import os
-import select
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,10 +31,11 @@ def run_python(*arguments: object, memory: str = "VmRSS") -> Finished:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+", errors="replace") as errors:
         peak, start = 0, time.perf_counter()
         with subprocess.Popen(command, cwd=PROJECT, stdout=output, stderr=errors) as child:
-            # Unlike a polling wait, this descriptor wakes us the moment that the child ends.
-            with open(os.pidfd_open(child.pid)) as ended:
-                while not select.select([ended], [], [], SAMPLE_SECONDS)[0]:
-                    peak = max(peak, tree_memory(child.pid, memory))
+            # Unlike a polling wait, this thread wakes us the moment that the child ends.
+            (waiter := threading.Thread(target=child.wait)).start()
+            while waiter.is_alive():
+                peak = max(peak, tree_memory(child.pid, memory))
+                waiter.join(SAMPLE_SECONDS)
             seconds = time.perf_counter() - start
         output.seek(0)
         errors.seek(0)
