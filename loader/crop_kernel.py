@@ -28,6 +28,8 @@ HFLIP, VFLIP, TRANSPOSE = 1, 2, 4
 LANES = 16
 
 _CACHE_LINE = 64
+_SCRATCH_BYTES = 6144
+"""This stays in the first-level cache."""
 _TABLE_ROW_BYTES = 8 * COLUMNS
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
@@ -101,7 +103,7 @@ def _past_the_cache(builder: Any, store: Any) -> None:
 
 
 @kernel()
-def _copy_row(to: int, source: int, size: int, streams: bool) -> None:
+def _copy_rows(to: int, source: int, size: int, streams: bool) -> None:
     """Streams the whole cache lines, unless they are too few to pay."""
     head = -to % _CACHE_LINE if streams and size >= 8 * _CACHE_LINE else size
     end = size - (size - head) % _CACHE_LINE
@@ -267,10 +269,12 @@ def crop_kernel(variant: Variant) -> Callable[[int, int, int, np.ndarray, np.nda
 
     def fill(out: int, height: int, width: int, crops: np.ndarray, factors: np.ndarray) -> bool:
         scaling = np.int64(factors.ctypes.data)
-        line_bytes = max(width, LANES) * out_pixel
-        scratch = np.empty(line_bytes * planes, np.uint8)
-        line_step = line_bytes if planar else LANES * out_bytes
-        vector_step = height * width * out_bytes if planar else LANES * out_bytes
+        # Streaming is fast only for whole cache lines, one after another. So rows that are not aligned, or that are
+        # spread over planes, are put together in scratch memory, a few at a time.
+        row_bytes, is_direct = width * out_pixel, not planar and width % LANES == 0
+        rows_at_once = max(1, _SCRATCH_BYTES // (row_bytes * planes))
+        plane_bytes = (rows_at_once * row_bytes + LANES * out_pixel) | _CACHE_LINE
+        scratch = np.empty(plane_bytes * planes, np.uint8)
         for sample in range(len(crops) // parts):
             first = sample * parts
             if crops[first, ITEMSIZE] != itemsize:
@@ -296,8 +300,10 @@ def crop_kernel(variant: Variant) -> Callable[[int, int, int, np.ndarray, np.nda
                 np.int64(crops.ctypes.data) + _TABLE_ROW_BYTES * first,
             )
             ahead_step = crops[following, ROW_BYTES]
+            waiting = 0
             for row in range(height):
-                out_row = out + (sample * height * channels * out_bytes + row * out_pixel) * width
+                out_row = out + (sample * planes * height + row) * row_bytes
+                line = np.int64(scratch.ctypes.data) + waiting * row_bytes
                 for part in range(parts):
                     _prefetch(crops[following + part, ADDRESS] + row * ahead_step + width * pixel - 1)
                 for column in range(0, width, LANES):
@@ -306,25 +312,32 @@ def crop_kernel(variant: Variant) -> Callable[[int, int, int, np.ndarray, np.nda
                             _prefetch(crops[following + part, ADDRESS] + row * ahead_step + column * pixel + offset)
                     at = max(min(column, width - LANES), 0)
                     source = (start + row * down + at * across, across, width - 1, table)
-                    to: Any = (out_row + at * out_pixel, vector_step)
-                    if width % LANES:
-                        # The row is put together apart, since its place is not aligned; its last block overlaps.
-                        to = (np.int64(scratch.ctypes.data) + at * out_pixel, line_step)
-                        if width < LANES:
-                            _convert(name, "narrow", False, to, source, scaling)
-                        elif across == pixel:
-                            _convert(name, "forward", False, to, source, scaling)
+                    if is_direct:
+                        to = (out_row + at * out_pixel, LANES * out_bytes)
+                        if across == pixel:
+                            _convert(name, "forward", True, to, source, scaling)
+                        elif across == -pixel:
+                            _convert(name, "backward", True, to, source, scaling)
                         else:
-                            _convert(name, "gather", False, to, source, scaling)
+                            _convert(name, "gather", True, to, source, scaling)
+                        continue
+                    # The last block of a row overlaps the one before it.
+                    to = (line + at * out_pixel, plane_bytes if planar else LANES * out_bytes)
+                    if width < LANES:
+                        _convert(name, "narrow", False, to, source, scaling)
                     elif across == pixel:
-                        _convert(name, "forward", True, to, source, scaling)
-                    elif across == -pixel:
-                        _convert(name, "backward", True, to, source, scaling)
+                        _convert(name, "forward", False, to, source, scaling)
+                    elif planar and across == -pixel:
+                        _convert(name, "backward", False, to, source, scaling)
                     else:
-                        _convert(name, "gather", True, to, source, scaling)
-                for plane in range(planes if width % LANES else 0):
-                    line = np.int64(scratch.ctypes.data) + plane * line_bytes
-                    _copy_row(out_row + plane * vector_step, line, width * out_pixel, streams)
+                        _convert(name, "gather", False, to, source, scaling)
+                waiting += not is_direct
+                if waiting == rows_at_once or (waiting and row == height - 1):
+                    for plane in range(planes):
+                        place = out_row + (plane * height + 1 - waiting) * row_bytes
+                        rows_start = np.int64(scratch.ctypes.data) + plane * plane_bytes
+                        _copy_rows(place, rows_start, waiting * row_bytes, streams)
+                    waiting = 0
         _finish_streaming()
         return True
 
