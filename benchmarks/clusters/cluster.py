@@ -5,7 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import dask
+import psutil
 from distributed import LocalCluster
+
+
+def processor_seconds() -> float:
+    """What this process and its workers have used so far. Unlike wall time, other programs hardly change it."""
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    return sum(process.cpu_times().user + process.cpu_times().system for process in processes)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
-"""Lists SOURCE and plans its shards on Dask, and writes none. Prints the seconds, and the examples in the plans.
+"""Lists SOURCE and plans its shards on Dask, and writes none.
 
+Prints the wall seconds, the processor seconds and the number of examples in the plans.
 Usage: python -m benchmarks.clusters.plan SOURCE OUT
 """
 
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import apache_beam as beam
 
-from benchmarks.clusters.cluster import dask_cluster
+from benchmarks.clusters.cluster import dask_cluster, processor_seconds
 from benchmarks.machine import CORES
 from cropfeed.pipelines.build import build_job
 from cropfeed.pipelines.stages import FindExamples, PlanShards
@@ -29,9 +30,9 @@ def main(source: str, out: str) -> None:
             sizes = plans | beam.Map(lambda plan: len(plan.examples))
             return sizes | beam.CombineGlobally(sum) | beam.Map(lambda total: count.write_text(str(total)))
 
-        start = time.perf_counter()
+        start, used = time.perf_counter(), processor_seconds()
         launch.run(lambda _: plan(), job.errors)
-        print(time.perf_counter() - start, count.read_text())
+        print(time.perf_counter() - start, processor_seconds() - used, count.read_text())
 
 
 if __name__ == "__main__":

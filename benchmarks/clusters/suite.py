@@ -105,12 +105,12 @@ def _plan(scratch: Path) -> None:
                 for number in range(1, _NAMES_PER_FOLDER):
                     os.link(folder / "0.png", folder / f"{number}.png")
         child = run_python("-m", "benchmarks.clusters.plan", source, scratch / f"out-{names}")
-        seconds, planned = map(float, child.output.split())
+        seconds, used, planned = map(float, child.output.split())
         rows.append(
             {
                 "names": f"{planned:,.0f}",
                 "seconds": f"{seconds:.1f}",
-                "µs a name": f"{seconds / planned * 1e6:.0f}",
+                "processor µs for each name": f"{used / planned * 1e6:.0f}",
                 "memory, MB": f"{child.peak_bytes / 1e6:,.0f}",
             }
         )
