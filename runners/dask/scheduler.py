@@ -27,8 +27,10 @@ def connect(address: str, seconds: int) -> Client:
     try:
         return Client(address, timeout=seconds, set_as_default=False)
     except (OSError, ValueError, RuntimeError) as error:
+        # The cause says the most, unless it is a timeout, which has no text.
+        reason = str(error.__cause__ or "") or error
         raise Error(
-            f"No Dask scheduler answers at {address} ({error.__cause__ or error}). "
+            f"No Dask scheduler answers at {address} ({reason}). "
             "Give --dask_client_address the address that `dask scheduler` prints, such as tcp://HOST:8786."
         ) from None
 

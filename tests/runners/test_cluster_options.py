@@ -57,7 +57,7 @@ print(signal.getsignal(signal.SIGINT) is before)
 
 def test_an_unreachable_scheduler_leaves_out_alone(photos, tmp_path):
     arguments = ["--runner=dask", f"--dask_client_address=127.0.0.1:{free_port()}", "--dask_connection_timeout=1"]
-    with pytest.raises(cropfeed.Error, match=r"No Dask scheduler answers at .*refused"):
+    with pytest.raises(cropfeed.Error, match=r"No Dask scheduler answers at \S+ \(.+\)\. Give"):
         cropfeed.build("sr", photos, tmp_path / "out", scale=2, beam_args=arguments)
     assert not (tmp_path / "out").exists()
 
