@@ -17,17 +17,21 @@ SLURM_PACKAGES := libhwloc15 liblua5.1-0 libmunge2 munge slurm-client slurm-wlm-
 # These need root, or servers that are slow to install.
 EXTENDED_TESTS := $(addprefix tests/clusters/,test_namespaces.py test_prism.py test_slurm.py)
 
+FRAMEWORKS := build/frameworks
+FRAMEWORK_PACKAGES := pytorch-cpu=2.13 lightning=2.6 accelerate=1.13
+
 NEWEST_PYTHON := 3.13
 NEWEST_VENV ?= build/newest
 NEWEST_CONDA := build/python-$(NEWEST_PYTHON)
 
 # These mostly wait for new processes to import TensorFlow or Beam. They run apart, to keep `make test` quick.
-SLOW_TESTS := tests/benchmarks tests/examples tests/loader/test_compiling.py tests/loader/test_frameworks.py \
-	tests/pipelines/stats tests/runners/test_dataflow.py
+SLOW_TESTS := tests/benchmarks tests/docs tests/examples tests/loader/test_compiling.py tests/loader/test_lifetime.py \
+	tests/loader/test_tf_distribute.py tests/pipelines/stats tests/pipelines/test_convert_and_copy_processes.py \
+	tests/records/test_tiles_in_new_processes.py tests/runners/test_dataflow.py
 # The tests start many processes, each of which would otherwise compile the source again.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2
 
-.PHONY: install demo test test-slow test-newest test-clusters test-clusters-extended lint
+.PHONY: install demo test test-slow test-frameworks test-newest test-clusters test-clusters-extended lint
 
 install: $(LINKED)
 
@@ -50,6 +54,19 @@ test: install
 test-slow: install
 	$(PYTEST) $(SLOW_TESTS)
 
+test-frameworks: install $(FRAMEWORKS)/installed
+	PYTHONDONTWRITEBYTECODE= $(FRAMEWORKS)/bin/python -m pytest --numprocesses 2 --dist loadfile tests/frameworks
+
+# conda-forge has a PyTorch without CUDA. Its Python finds cropfeed and all else in the development install.
+$(FRAMEWORKS)/installed: | $(VENV)/installed
+	@command -v micromamba >/dev/null || { echo "test-frameworks needs micromamba, to install PyTorch." >&2; exit 1; }
+	micromamba create --quiet --yes --prefix "$$PWD/$(@D)" --channel conda-forge pip $(FRAMEWORK_PACKAGES) \
+		python=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_python_version())')
+	$(@D)/bin/python -m pip install --quiet --constraint constraints.txt jax lmdb
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$($(@D)/bin/python -c 'import site; print(site.getsitepackages()[0])')/development.pth"
+	touch $@
+
 # The newest Python that cropfeed supports, with the newest release of each dependency and not those of constraints.txt.
 # uv installs them, because pip searches for minutes and finds no solution.
 # setuptools would install whatever is left in build/lib, even modules that the source no longer has.
@@ -57,7 +74,7 @@ test-newest: $(NEWEST_VENV)/bin/pip
 	rm -rf build/lib
 	$(NEWEST_VENV)/bin/pip install --quiet uv
 	$(NEWEST_VENV)/bin/uv pip install --quiet --python $(NEWEST_VENV) --upgrade --reinstall-package cropfeed '.[dev]'
-	$(NEWEST_VENV)/bin/pytest --numprocesses 2
+	PYTHONDONTWRITEBYTECODE= $(NEWEST_VENV)/bin/pytest --numprocesses 2 --ignore=tests/benchmarks --ignore=tests/examples
 
 # PYENV_VERSION lets pyenv's shim find that Python, if pyenv has it.
 $(NEWEST_VENV)/bin/pip:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from importlib.util import find_spec
 from typing import Any
 
 from cropfeed.cli.display import ProgressBar, say, say_rows
@@ -15,6 +16,24 @@ from cropfeed.results import Bad, BuildReport
 
 _MOST_FOLDERS = 10
 _MOST_EARLY_FAULTS = 20
+_CALLS = {
+    "tensorflow": (
+        "cropfeed",
+        "train_dataset({path}, crop={crop}, batch_size=16)",
+        'eval_dataset({path}, split="{split}")',
+    ),
+    "torch": (
+        "cropfeed.torch",
+        "train_loader({path}, crop={crop}, batch_size=16)",
+        'eval_loader({path}, split="{split}")',
+    ),
+    "numpy": (
+        "cropfeed",
+        "open({path}).batches(crop={crop}, batch_size=16)",
+        'open({path}, split="{split}").eval_batches()',
+    ),
+}
+"""For each framework, the module and its calls for training and for evaluation."""
 
 
 def build_and_show(recipe: str, source: str, out: str, **options: Any) -> int:
@@ -96,12 +115,15 @@ def _show_summary(report: BuildReport) -> None:
 
 
 def _show_how_to_load(report: BuildReport, out: str) -> None:
+    """Shows the calls for each framework that is installed, or else for NumPy."""
     path = json.dumps(out, ensure_ascii=False) if out.isprintable() else repr(out)
-    say("", "Load it with:", "", "    import cropfeed")
-    if "train" in report.splits:
-        crop = usual_crop(report.shortest_training_side, report.scale)
-        say(f"    train = cropfeed.train_dataset({path}, crop={crop}, batch_size=16)")
-    for name in report.splits:
-        if name != "train":
-            variable = name if name in ("val", "test") else "data"
-            say(f'    {variable} = cropfeed.eval_dataset({path}, split="{name}")')
+    crop = usual_crop(report.shortest_training_side, report.scale)
+    installed = [name for name in ("tensorflow", "torch") if find_spec(name)] or ["numpy"]
+    say("", "Load it with:")
+    for framework in installed:
+        module, training, evaluation = _CALLS[framework]
+        say("", f"    import {module}" + "  # or, for PyTorch" * (framework != installed[0]))
+        for name in sorted(report.splits, key=lambda name: name != "train"):
+            variable = name if name in ("train", "val", "test") else "data"
+            call = (training if name == "train" else evaluation).format(path=path, crop=crop, split=name)
+            say(f"    {variable} = {module}.{call}")

@@ -21,7 +21,7 @@ from cropfeed.errors import Error
 
 # An editable install maps each from a folder of its own, so they cannot be found by listing `cropfeed`.
 _SUBPACKAGES = ("cli", "loader", "pipelines", "records", "runners", "storage", "transforms")
-_LAUNCHER_ONLY = {"rich", "tensorflow", "typer"}
+_LAUNCHER_ONLY = {"rich", "typer"}
 _EXTRA_BY_SCHEME = {"s3": "s3", "gs": "gcp"}
 _EXTRAS_IF_INSTALLED = ("video",)
 

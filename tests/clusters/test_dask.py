@@ -74,6 +74,14 @@ def test_an_audit_gives_the_local_result_and_keeps_no_shard_mapped(dask, tmp_pat
             assert str(tmp_path) not in maps.read()
 
 
+def test_a_conversion_gives_the_bytes_of_a_local_one(dask, tmp_path):
+    cropfeed.build("sr", write_source(tmp_path / "in", PHOTOS), tmp_path / "here", scale=2, shard_size=0.015)
+    shutil.copytree(tmp_path / "here", tmp_path / "there")
+    here = cropfeed.convert(tmp_path / "here", encoding="tiles")
+    there = cropfeed.convert(tmp_path / "there", encoding="tiles", beam_args=dask.beam_args)
+    assert there.shards_written > 2 and outcome(there, tmp_path / "there") == outcome(here, tmp_path / "here")
+
+
 def test_each_shard_is_a_task_and_both_workers_write(dask, slow_source, slow_outcome, tmp_path):
     seen = []
     with shard_writers(dask) as writers:
