@@ -12,7 +12,8 @@ from cropfeed.pipelines.build import steps
 from cropfeed.pipelines.example import ExampleImages
 from cropfeed.pipelines.options import BuildOptions
 from cropfeed.pipelines.sources.base import Source
-from cropfeed.pipelines.sources.choose import SourceRequest, source_of_frames, source_of_images
+from cropfeed.pipelines.sources.choose import SourceRequest, source_of_images
+from cropfeed.pipelines.sources.video.choose import source_of_frames
 from cropfeed.records.manifest import VIDEO, Provenance
 
 WindowStep = Callable[[ExampleImages | None, ExampleImages, ExampleImages | None, BuildOptions], ExampleImages]
