@@ -45,7 +45,7 @@ def _grow(folder: Path, scratch: Path, settings: Settings) -> None:
             link_images(images[: len(images) // 10], source / "later")
         os.sync()
         warm_page_cache(folder)
-        return _cropfeed("sr", folder if case == "build" else source, out, "--scale=4")
+        return _cropfeed("sr", folder if case == "build" else source, out, "--scale=4", "--encoding=raw")
 
     results = take_turns(["build", "build ×10", "rerun ×10", "1% new files ×10"], measure, settings.rounds)
     print_table(f"Growth and reruns, sr ×4: {folder.name}/", _rows(results))

@@ -47,7 +47,8 @@ def _time(folder: Path, recipe: tuple[str, ...], scratch: Path, settings: Settin
     if recipe[0] == "sr":
         for copy in range(10):
             link_images(list_images(folder), scratch / "source" / str(copy))
-        run_python("-m", "cropfeed", "build", recipe[0], scratch / "source", scratch / "large", *recipe[1:])
+        large = (scratch / "source", scratch / "large", "--encoding=raw")
+        run_python("-m", "cropfeed", "build", recipe[0], *large, *recipe[1:])
         commands["audit ×10"] = ("audit", scratch / "large")
 
     def measure(case: str) -> Score:

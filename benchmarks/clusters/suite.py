@@ -46,9 +46,8 @@ def _beside_local(folder: Path, scratch: Path, settings: Settings) -> None:
             os.sync()
             warm_page_cache(folder)
             arguments = beam_args if runner == "Dask" else []
-            return Score(
-                run_python("-m", "cropfeed", "build", "sr", source, out, "--scale=4", "--", *arguments).seconds, 0
-            )
+            build = ("build", "sr", source, out, "--scale=4", "--encoding=raw")
+            return Score(run_python("-m", "cropfeed", *build, "--", *arguments).seconds, 0)
 
         for copies in COPIES:
             shutil.rmtree(source, ignore_errors=True)
