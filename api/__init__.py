@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from cropfeed.loader.evaluation.evaluate import evaluate
     from cropfeed.loader.evaluation.scores import Score, Scores
     from cropfeed.loader.front_ends.numpy_batches import Batches
+    from cropfeed.loader.mixture import Task
     from cropfeed.loader.outputs import to_float
     from cropfeed.pipelines.audit import audit
     from cropfeed.pipelines.build import build
@@ -42,6 +43,7 @@ _MODULES = {
     "loader.evaluation.evaluate": ("evaluate",),
     "loader.evaluation.scores": ("Score", "Scores"),
     "loader.front_ends.numpy_batches": ("Batches",),
+    "loader.mixture": ("Task",),
     "loader.outputs": ("to_float",),
     "pipelines.audit": ("audit",),
     "pipelines.build": ("build",),
@@ -86,6 +88,7 @@ __all__ = [
     "Scores",
     "Statistics",
     "Subsample",
+    "Task",
     "audit",
     "build",
     "clean",

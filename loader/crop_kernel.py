@@ -23,8 +23,8 @@ ADDRESS, ROW_BYTES, ITEMSIZE, FLIPS, IS_PENDING, DECODER, JOB = range(COLUMNS)
 
 If a crop IS_PENDING, its pixels are there only once DECODER has been called with JOB, as `PendingDecoding` describes.
 """
-HFLIP, VFLIP, TRANSPOSE = 1, 2, 4
-"""The bits of FLIPS, applied in this order."""
+HFLIP, VFLIP, TRANSPOSE, BGR = 1, 2, 4, 8
+"""The bits of FLIPS, applied in this order. BGR swaps red and blue."""
 LANES = 16
 
 _CACHE_LINE = 64
@@ -51,6 +51,8 @@ class Variant(NamedTuple):
     """The result will not be read soon."""
     parts: int
     """How many consecutive crops are stacked on the channels of a sample. They differ only in their addresses."""
+    bgr: bool = False
+    """It writes only the crops that have the bit BGR, and otherwise only those that lack it."""
 
 
 def _at(builder: Any, address: Any, kind: Any) -> Any:
@@ -176,11 +178,13 @@ def _load_pixels(
 ) -> tuple[Any, list[int]]:
     """Returns 16 pixels as one vector, and where each of their values lies in it."""
     kind, channels, pixel = _SOURCE_TYPES[variant.itemsize], variant.channels, variant.channels * variant.itemsize
+    # A stored input may hold several RGB images.
+    stored = [channel + 2 - 2 * (channel % 3) if variant.bgr else channel for channel in range(channels)]
     if walk in ("forward", "backward"):
         order = range(LANES) if walk == "forward" else range(LANES)[::-1]
         start = builder.sub(source, _I64(order[0] * pixel))
         pixels = builder.load(_at(builder, start, ir.VectorType(kind, LANES * channels)), align=1)
-        return pixels, [number * channels + channel for number in order for channel in range(channels)]
+        return pixels, [number * channels + channel for number in order for channel in stored]
     # Whole words are twice as fast to gather as exact pixels.
     words, word = (1, ir.IntType(8 * pixel)) if pixel <= 2 else (-(-pixel // 4), _I32)
     gathered = ir.VectorType(word, LANES * words)(None)
@@ -192,7 +196,7 @@ def _load_pixels(
             gathered = builder.insert_element(gathered, value, _I32(number * words + part))
     padded = words * word.width // 8 // variant.itemsize
     pixels = builder.bitcast(gathered, ir.VectorType(kind, LANES * padded))
-    return pixels, [number * padded + channel for number in range(LANES) for channel in range(channels)]
+    return pixels, [number * padded + channel for number in range(LANES) for channel in stored]
 
 
 def _pick(builder: Any, loaded: list[tuple[Any, list[int]]], wanted: range, channels: int) -> Any:
@@ -255,7 +259,7 @@ _VARIANTS: dict[str, Variant] = {}
 def crop_kernel(variant: Variant) -> Callable[[int, int, int, np.ndarray, np.ndarray], bool]:
     """Returns `fill(out, height, width, crops, factors)`, which says whether every pending crop could be decoded.
 
-    It writes the batch at the 64-byte aligned address `out`, but for the crops of another itemsize than its own.
+    It writes the batch at the 64-byte aligned address `out`, but for the crops that are another variant's.
     `factors` is float32 (channels, 3, LANES): gain, the gain's rounding error, and bias, for each vector.
     It trusts every address, and may read three bytes beyond a crop.
     """
@@ -265,7 +269,7 @@ def crop_kernel(variant: Variant) -> Callable[[int, int, int, np.ndarray, np.nda
     channels, pixel = variant.channels * parts, variant.channels * itemsize
     out_bytes = OUTPUT_BYTES[variant.dtype]
     out_pixel = out_bytes if planar else out_bytes * channels
-    planes, streams = channels if planar else 1, variant.streams
+    planes, streams, bgr = channels if planar else 1, variant.streams, BGR * variant.bgr
 
     def fill(out: int, height: int, width: int, crops: np.ndarray, factors: np.ndarray) -> bool:
         scaling = np.int64(factors.ctypes.data)
@@ -277,7 +281,7 @@ def crop_kernel(variant: Variant) -> Callable[[int, int, int, np.ndarray, np.nda
         scratch = np.empty(plane_bytes * planes, np.uint8)
         for sample in range(len(crops) // parts):
             first = sample * parts
-            if crops[first, ITEMSIZE] != itemsize:
+            if crops[first, ITEMSIZE] != itemsize or crops[first, FLIPS] & BGR != bgr:
                 continue
             for crop in range(first, first + parts):
                 if crops[crop, IS_PENDING] and not _decode(crops[crop, DECODER], crops[crop, JOB]):

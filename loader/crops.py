@@ -26,7 +26,7 @@ from cropfeed.loader.crop_kernel import (
 )
 from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.outputs import WHITE, ArraySpec, ImageFormat, numpy_dtype
-from cropfeed.loader.schedule import Samples
+from cropfeed.loader.sampling.samples import Samples
 from cropfeed.records.crops import CropPixels, crops_of
 from cropfeed.records.memory import BufferPool
 
@@ -67,7 +67,9 @@ class LoadedCrops(NamedTuple):
 class CropReader:
     """Reads one stored role of a block of samples, a few at a time, for all the outputs that come from it."""
 
-    def __init__(self, mixture: Mixture, role: str, samples: Samples, frames: slice, boxes: np.ndarray) -> None:
+    def __init__(
+        self, mixture: Mixture, role: str, samples: Samples, frames: slice | list[int], boxes: np.ndarray
+    ) -> None:
         self._mixture, self._role, self._boxes = mixture, role, boxes
         rows = samples.rows[:, frames]
         self._frames = rows.shape[1]
@@ -90,13 +92,19 @@ class CropReader:
 
 
 class BatchWriter:
-    """Writes crops into a batch of the asked format. A sample is `frames` consecutive crops."""
+    """Writes crops into a batch of the asked format. A sample is `frames` consecutive crops.
 
-    def __init__(self, channels: int, itemsizes: Iterable[int], form: ImageFormat, frames: int = 1) -> None:
+    On an axis of time, `frames` may be None. It then follows from each table, whose second axis it must be.
+    Only with `bgr` may a crop have the bit BGR.
+    """
+
+    def __init__(
+        self, channels: int, itemsizes: Iterable[int], form: ImageFormat, frames: int | None = 1, bgr: bool = False
+    ) -> None:
         self._channels, self._dtype, self._planar = channels, numpy_dtype(form.dtype), form.layout == "NCHW"
-        self._frames, self._time = frames, (frames,) if form.stack == "time" else ()
+        self._frames, self._has_time = frames, form.stack == "time"
         # Frames on the last axis are interleaved. Otherwise one simply follows the other.
-        parts = 1 if self._time or self._planar else frames
+        parts = 1 if self._has_time or self._planar else frames or 1
         self.window = parts
         """The number of consecutive crops that the kernel needs in memory at once."""
         has_planes = self._planar and channels > 1
@@ -112,21 +120,22 @@ class BatchWriter:
             # Degradations give floats on 0..255.
             white = WHITE.get(stored, 255)
             copies = (form.dtype, form.levels) == (stored, ((0,), (white,)))
-            variant = Variant(channels, itemsize, form.dtype, has_planes, copies, form.streams, parts)
             gain = (high - low) / white
             factors = np.stack([gain, gain - gain.astype(np.float32), low], axis=1).astype(np.float32)
-            self._kernels.append((crop_kernel(variant), factors))
+            for swaps in sorted({False, bgr}):
+                variant = Variant(channels, itemsize, form.dtype, has_planes, copies, form.streams, parts, swaps)
+                self._kernels.append((crop_kernel(variant), factors))
 
-    def _shape(self, count: int | None, height: int | None, width: int | None) -> tuple[Any, ...]:
-        channels = self._channels * (1 if self._time else self._frames)
-        return (count, *self._time, *((channels, height, width) if self._planar else (height, width, channels)))
+    def _shape(self, count: int | None, frames: int | None, height: int | None, width: int | None) -> tuple[Any, ...]:
+        time, channels = ((frames,), self._channels) if self._has_time else ((), self._channels * (frames or 1))
+        return (count, *time, *((channels, height, width) if self._planar else (height, width, channels)))
 
     def spec(self, count: int | None, height: int | None, width: int | None) -> ArraySpec:
-        return ArraySpec(self._shape(count, height, width), self._dtype.name)
+        return ArraySpec(self._shape(count, self._frames, height, width), self._dtype.name)
 
     def allocate(self, count: int, height: int, width: int) -> tuple[np.ndarray, int]:
         """Returns a batch with undefined content, and its address."""
-        return self._pool.take(self._shape(count, height, width), self._dtype)
+        return self._pool.take(self._shape(count, self._frames, height, width), self._dtype)
 
     def write_at(self, address: int, crops: np.ndarray, height: int, width: int) -> None:
         """Raises `DecodingFailed` if a pending crop is damaged."""
@@ -136,6 +145,8 @@ class BatchWriter:
                 raise DecodingFailed
 
     def write(self, crops: np.ndarray, height: int, width: int) -> np.ndarray:
-        batch, address = self.allocate(crops.size // (COLUMNS * self._frames), height, width)
+        frames = self._frames or crops.shape[1]
+        shape = self._shape(crops.size // (COLUMNS * frames), frames, height, width)
+        batch, address = self._pool.take(shape, self._dtype)
         self.write_at(address, crops, height, width)
         return batch

@@ -9,8 +9,8 @@ from cropfeed import checks
 from cropfeed.errors import Error, needs_extra
 from cropfeed.loader.mixture import Addresses, Mixture, read_manifests
 from cropfeed.loader.options import CachedEvalOptions, CachedTrainOptions, EvalOptions, TrainOptions
-from cropfeed.loader.settings import resolve
-from cropfeed.loader.windows import WindowIndex
+from cropfeed.loader.settings.resolve import resolve
+from cropfeed.loader.sampling.windows import WindowIndex
 from cropfeed.options import takes_options
 from cropfeed.storage.addresses import Address
 from cropfeed.transforms.image import Image
@@ -50,6 +50,11 @@ class Dataset:
         """How many times as wide a target is as its input."""
         return self._mixture.manifest.scale
 
+    @property
+    def tasks(self) -> list[str]:
+        """The names of the tasks, if it was opened from some. The output `"task"` is a place in this list."""
+        return [one.task for one in self._mixture.datasets if one.task is not None]
+
     @cached_property
     def _numbers_by_key(self) -> dict[str, int | None]:
         numbers: dict[str, int | None] = {}
@@ -71,7 +76,7 @@ class Dataset:
         elif not -len(self) <= (number := operator.index(which)) < len(self):
             raise IndexError(f"There is no example {number}: the dataset has {len(self):,}.")
         split, number = self._mixture.locate(number % len(self))
-        return {role: split.image(number, role) for role in self._mixture.manifest.channels}
+        return {role: split.image(number, role) for role in split.manifest.channels}
 
     def __iter__(self) -> Iterator[dict[str, Image]]:
         return (self[number] for number in range(len(self)))
@@ -117,7 +122,7 @@ def mixture_of(data: Dataset) -> Mixture:
 def open(
     path: Addresses, split: str | None = None, *, cache: Address | None = None, cache_size: float | None = None
 ) -> Dataset:
-    """Opens a split of the dataset at `path`. A list of paths, or a dict of paths and weights, is opened as one.
+    """Opens a split of the dataset at `path`. A list of paths, or a dict of weights or of tasks, is opened as one.
 
     Without `split` it shows `train`, and `eval_batches` reads `val`, else `test`, else the only split.
     `cache` is a local folder that keeps up to `cache_size` megabytes of a remote dataset.
@@ -131,7 +136,8 @@ def train_dataset(path: Addresses, **options: Any) -> "tf.data.Dataset":
 
         train = cropfeed.train_dataset("data/x4", crop=192, batch_size=16)
 
-    `path` is a dataset, a list of datasets, or a dict of datasets and weights. Each iteration is a new pass.
+    `path` is a dataset, a list of them, a dict of datasets and weights, or a dict of names and `Task`s.
+    Each iteration is a new pass.
     """
     from cropfeed.loader.fill import make_filler
 

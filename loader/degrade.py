@@ -7,7 +7,7 @@ from cropfeed.loader.crop_kernel import HFLIP, TRANSPOSE, VFLIP
 from cropfeed.loader.crops import BatchWriter, LoadedCrops, crop_table
 from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.outputs import ArraySpec, ImageFormat
-from cropfeed.loader.schedule import Samples
+from cropfeed.loader.sampling.samples import Samples
 from cropfeed.loader.settings import LoaderSettings
 from cropfeed.transforms.degrade.chain import Chain, Draws
 from cropfeed.transforms.random import derive

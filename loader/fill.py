@@ -15,24 +15,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cropfeed import checks
 from cropfeed.errors import Error
-from cropfeed.loader.crop_kernel import HFLIP, OUTPUT_BYTES, TRANSPOSE, VFLIP
-from cropfeed.loader.crops import BatchWriter, CropReader, DecodingFailed
-from cropfeed.loader.degrade import Degrader
+from cropfeed.loader.crop_kernel import OUTPUT_BYTES
+from cropfeed.loader.making import Make, Maker
+from cropfeed.loader.making.images import ImageMaker
+from cropfeed.loader.making.labels import LabelMaker, value_names
+from cropfeed.loader.making.mixup import Mixup, settings_before_mixup
+from cropfeed.loader.making.tasks import TaskMaker
+from cropfeed.loader.making.transform import TransformMaker, settings_before_transform
 from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.options import LoaderOptions
-from cropfeed.loader.outputs import IMAGE_NAMES, WHITE, ArraySpec, DType, ImageFormat
-from cropfeed.loader.schedule import Samples, Schedule
-from cropfeed.loader.settings import LoaderSettings, resolve
+from cropfeed.loader.outputs import IMAGE_NAMES, OUTPUT_NAMES, ArraySpec, ImageFormat
+from cropfeed.loader.sampling.samples import Outline
+from cropfeed.loader.sampling.stream import SampleStream
+from cropfeed.loader.settings import LoaderSettings, Stage
+from cropfeed.loader.settings.resolve import resolve
 from cropfeed.loader.steps import Steps
 from cropfeed.messages import printable
 from cropfeed.records.manifest import OLD_TILES
-from cropfeed.transforms.degrade.chain import Draws
 from cropfeed.transforms.threads import usable_cores
 
 _SAMPLES_PER_BLOCK = 2048
 _ENDLESS = 1 << 62
-_FIRST = slice(0, 1)
 _THREADS_THAT_COPY = 4
 """More threads would only wait for memory."""
 _THREADS_THAT_UNPACK = 6
@@ -47,24 +52,14 @@ _RUNS_WAITING = 3
 _SAMPLES_PER_RUN = {"raw": 2048, "tiles": 1024, OLD_TILES: 32, "source": 1}
 """Runs are shorter where a sample takes more work, since a long run would delay the first batch and the exit."""
 _SLOW_SAMPLES_PER_RUN = 64
-"""This holds for samples that are degraded or fetched."""
+"""This holds for samples that are degraded, transformed, resized or fetched."""
 _GUESSED_SIDE = 2048
-
-
-class _StoredOutput(NamedTuple):
-    """An output that is cropped from a stored role, and not degraded."""
-
-    role: str
-    scale: int
-    is_window: bool
-    """Otherwise it is the middle frame."""
-    writer: BatchWriter
+_GUESSED_FRAMES = 100
 
 
 class _PlannedBlock(NamedTuple):
-    samples: Samples
-    readers: dict[str, CropReader]
-    draws: dict[str, Draws]
+    make: Make
+    seeds: np.ndarray
     bounds: list[int]
     """Where each step's batch starts among the samples, and where the last one ends."""
 
@@ -72,110 +67,95 @@ class _PlannedBlock(NamedTuple):
 class BatchFiller:
     def __init__(self, mixture: Mixture, settings: LoaderSettings) -> None:
         self.mixture, self.settings = mixture, settings
-        self.schedule = Schedule(mixture, settings)
-        names = [name for name in IMAGE_NAMES if name in settings.outputs.names]
-        self._degraded = [name for name in names if name != "target" and settings.degrade]
+        self.stream = SampleStream(mixture, settings)
         self.unconverted: dict[str, ImageFormat] = {}
         """The outputs that keep their stored integers, each with the format that the front end must give it."""
-        self._stored = {name: self._stored_output(name) for name in names if name not in self._degraded}
-        self._degrader = Degrader(settings, mixture) if settings.degrade else None
-        self._windows: dict[str, int] = {}
-        """For each role whose tiles the batch kernel decodes, how many crops that needs at once."""
-        # Degradations use each crop several times, so then all the crops are decoded first.
-        for output in () if self._degrader else self._stored.values():
-            self._windows[output.role] = max(output.writer.window, self._windows.get(output.role, 1))
-        first = self._plan(self.schedule.first_sample(), [0, 1])
-        if self._degrader:
-            self._degrader.learn_shape(first.readers["target"].read(_FIRST), first.samples, first.draws["input"])
-        self.specs = self._specs(first)
+        outlines = [self.stream.outline(stage.crop, stage.batch_size) for stage in settings.stages]
+        before = settings_before_mixup(settings) if settings.mixup else settings
+        self._makers = [self._maker(before, *pair) for pair in zip(settings.stages, outlines, strict=True)]
+        self.specs = _common_specs([maker.specs for maker in self._makers])
         """The shapes and types of the flat arrays that `fill` returns. The number of samples is left open."""
+        self._refuse_missing_outputs()
+        self._mixup = Mixup(settings, self.specs) if settings.mixup else None
+        self.specs = self._mixup.specs if self._mixup else self.specs
         self.threads, self.run_length = self._choose_threads_and_run_length()
-        self._steps_per_block = self.run_length * max(1, _SAMPLES_PER_BLOCK // (self.run_length * settings.batch_size))
+        runs_per_block = max(1, _SAMPLES_PER_BLOCK // (self.run_length * settings.batch_size))
+        self._steps_per_block = self.run_length * runs_per_block if outlines[0].frames else 1
         # The cache refers to this object weakly: a cycle would keep its buffers until a full garbage collection.
         self._block = lru_cache(4)(partial(BatchFiller._plan_block, weakref.proxy(self)))
 
     def __reduce__(self) -> tuple[type, tuple[Mixture, LoaderSettings]]:
         return BatchFiller, (self.mixture, self.settings)
 
-    def _stored_output(self, name: str) -> _StoredOutput:
-        manifest, settings = self.mixture.manifest, self.settings
-        # With degrade=(), or frames alone, an input is the clean picture.
-        role = "target" if settings.degrade is not None else name
-        if role not in manifest.channels:
+    def _maker(self, settings: LoaderSettings, stage: Stage, outline: Outline) -> Maker:
+        mixture, wanted = self.mixture, settings.outputs.names
+        # A degradation works on the whole window, so the frames are then chosen afterwards, as after a transform.
+        if not (settings.transform or (settings.degrades and settings.input_frames is not None)):
+            return self._plain_maker(settings, outline, wanted)
+        wanted = wanted | {"key"}
+        if settings.transform:
+            wanted |= {"target", "task", "info", *value_names(mixture)} | (
+                {"input"} if settings.degrade != () else set()
+            )
+        inner = self._plain_maker(settings_before_transform(settings, mixture.manifest.is_video), outline, wanted)
+        return TransformMaker(inner, settings, outline, is_fixed=stage.batch_size > 1)
+
+    def _plain_maker(self, settings: LoaderSettings, outline: Outline, wanted: set[str]) -> Maker:
+        maker: Maker
+        if settings.task_degrades:
+            maker = TaskMaker(self.mixture, settings, outline, wanted)
+        else:
+            maker = ImageMaker(self.mixture, settings, outline, wanted)
+            self.unconverted = maker.unconverted
+        return LabelMaker(maker, self.mixture, settings, outline, wanted) if wanted - maker.specs.keys() else maker
+
+    def _refuse_missing_outputs(self) -> None:
+        manifest = self.mixture.manifest
+        for name in sorted(self.settings.outputs.names - self.specs.keys() - {"info"}):
+            if name not in IMAGE_NAMES:
+                known = [*OUTPUT_NAMES, *value_names(self.mixture)]
+                checks.one_of("outputs", name, known)
+            remedy = ", or make it with degrade, as in degrade=cropfeed.GaussianNoise(sigma=25)"
             raise Error(
                 f"This {manifest.recipe} dataset stores no {name!r}. "
-                "Leave it out of outputs, or make it with degrade, as in degrade=cropfeed.GaussianNoise(sigma=25)."
+                f"Leave it out of outputs{remedy * ('target' in manifest.channels)}."
             )
-        is_one_frame = name == "target" or (role == "input" and manifest.is_warped)
-        is_window = settings.formats[role].stack == "time" or not is_one_frame
-        frames = settings.frames if is_window else 1
-        form, (itemsize, *other_itemsizes) = settings.formats[role], self.mixture.itemsizes
-        if settings.converts_later and form.dtype not in WHITE and not other_itemsizes:
-            self.unconverted[name] = form
-            stored: DType = "uint8" if itemsize == 1 else "uint16"
-            form = form._replace(dtype=stored, levels=((0,), (WHITE[stored],)))
-        writer = BatchWriter(manifest.channels[role], self.mixture.itemsizes, form, frames)
-        return _StoredOutput(role, manifest.scale if role == "input" else 1, is_window, writer)
-
-    def _specs(self, first: _PlannedBlock) -> dict[str, ArraySpec]:
-        size = self.schedule.size
-        specs = {
-            name: output.writer.spec(None, *((side // output.scale for side in size) if size else (None, None)))
-            for name, output in self._stored.items()
-        }
-        specs |= {name: self._degrader.spec(None, size is not None) for name in self._degraded if self._degrader}
-        if "key" in self.settings.outputs.names:
-            specs["key"] = ArraySpec((None,), "string")
-        if "info" in self.settings.outputs.names:
-            info = self._info(first, _FIRST)
-            specs |= {path: ArraySpec((None, *array.shape[1:]), array.dtype.name) for path, array in info.items()}
-        return specs
 
     def _choose_threads_and_run_length(self) -> tuple[int, int]:
         mixture, settings = self.mixture, self.settings
-        values = sum(math.prod(size or _GUESSED_SIDE for size in spec.shape[1:]) for spec in self.specs.values())
-        batch_bytes = values * OUTPUT_BYTES[settings.formats["target"].dtype] * settings.batch_size
+        sizes = [
+            _values_in(maker.specs) * stage.batch_size
+            for maker, stage in zip(self._makers, settings.stages, strict=True)
+        ]
+        values = max(sizes)
+        batch_bytes = values * OUTPUT_BYTES[settings.formats["target"].dtype]
+        resizes = settings.rescale or settings.scale_range or settings.scale != mixture.manifest.scale
+        computes = settings.degrades or settings.transform or resizes or settings.mixup
         wanted = min(usable_cores(), _THREADS_THAT_COPY if mixture.is_raw else _THREADS_THAT_UNPACK)
         encodings = {split.entry.encoding for split in mixture.splits}
         decodes_slowly = bool(encodings - {"raw", "tiles"})
-        if settings.degrade or decodes_slowly:
+        if computes or decodes_slowly:
             # One more than the cores covers the waits for a disk. Decoded pixels take room too.
             wanted = min(usable_cores() + decodes_slowly, _THREADS_THAT_COMPUTE)
-            batch_bytes += 2 * values * settings.batch_size
+            batch_bytes += 2 * values
         if mixture.is_remote:
             wanted = max(wanted, _THREADS_THAT_WAIT)
         batches = _BYTES_IN_FLIGHT // batch_bytes
         threads = settings.threads or min(wanted, max(_FEWEST_THREADS, batches - _RUNS_WAITING))
         samples = min(_SAMPLES_PER_RUN[encoding] for encoding in encodings)
-        samples = min(samples, _SLOW_SAMPLES_PER_RUN) if settings.degrade or mixture.is_remote else samples
+        samples = min(samples, _SLOW_SAMPLES_PER_RUN) if computes or mixture.is_remote else samples
         longest = min(batches // (threads + _RUNS_WAITING), samples // settings.batch_size)
-        return threads, max(1, longest) if self.schedule.size else 1
+        # The batches of a run lie end to end in one array.
+        are_alike = len(sizes) == 1 and not any(None in spec.shape[1:] for spec in self.specs.values())
+        return threads, max(1, longest) if are_alike and (settings.frames or settings.batch_size > 1) else 1
 
-    def _plan_block(self, steps: Steps, number: int) -> _PlannedBlock:
+    def _plan_block(self, stage: int, steps: Steps, number: int) -> _PlannedBlock:
         passes, firsts, ends = steps.batches(number * self._steps_per_block, self._steps_per_block)
         sizes = ends - firsts
         bounds = np.append(0, sizes.cumsum())
         positions = (firsts - bounds[:-1]).repeat(sizes) + np.arange(bounds[-1])
-        return self._plan(self.schedule.samples(passes.repeat(sizes), positions), bounds.tolist())
-
-    def _plan(self, samples: Samples, bounds: list[int]) -> _PlannedBlock:
-        # Each role has its boxes, and is read as a whole window if any output needs that.
-        needs = {
-            output.role: (samples.boxes // output.scale, output.is_window)
-            for output in sorted(self._stored.values(), key=lambda output: output.is_window)
-        }
-        draws = {}
-        if self._degrader:
-            names = {"input", *self._degraded}
-            draws = {name: self._degrader.draw(samples, IMAGE_NAMES.index(name)) for name in sorted(names)}
-            margins = np.max([one.margins[0] for one in draws.values()], axis=0)
-            needs["target"] = (samples.boxes_with_margins(margins), True)
-        middle = _middle(self.settings.frames)
-        readers = {
-            role: CropReader(self.mixture, role, samples, slice(None) if is_window else middle, boxes)
-            for role, (boxes, is_window) in needs.items()
-        }
-        return _PlannedBlock(samples, readers, draws, bounds)
+        samples = self.stream.samples(passes.repeat(sizes), positions, self.settings.stages[stage].crop)
+        return _PlannedBlock(self._makers[stage].plan(samples), samples.seeds, bounds.tolist())
 
     def runs(self, steps: Steps) -> range:
         """Returns the first step of each run."""
@@ -192,47 +172,36 @@ class BatchFiller:
         return [{name: array[start - first : end - first] for name, array in run} for start, end in pairwise(bounds)]
 
     def _locate(self, steps: Steps, step: int, count: int) -> tuple[_PlannedBlock, list[int]]:
+        stage, steps, step = steps.locate(step)
         number, place = divmod(step, self._steps_per_block)
-        block = self._block(steps, number)
+        block = self._block(stage, steps, number)
         return block, block.bounds[place : place + count + 1]
 
     def _fill(self, block: _PlannedBlock, bounds: list[int]) -> dict[str, np.ndarray]:
         part = slice(bounds[0], bounds[-1])
-        try:
-            arrays = self._images(block, part, self._windows)
-        except DecodingFailed:
-            arrays = self._images(block, part, {})
-        if "key" in self.specs:
-            arrays["key"] = np.array(self.mixture.keys_of(block.samples.datasets[part], block.samples.examples[part]))
-        return arrays | self._info(block, part) if "info/box" in self.specs else arrays
-
-    def _images(self, block: _PlannedBlock, part: slice, windows: dict[str, int]) -> dict[str, np.ndarray]:
-        samples, readers, draws, _ = block
-        crops = {role: reader.read(part, windows.get(role)) for role, reader in readers.items()}
-        height, width = samples.served_size(part.start)
-        arrays = {}
-        for name, (role, scale, is_window, writer) in self._stored.items():
-            table = crops[role].narrowed(samples.boxes[part]) if self._degrader else crops[role].table
-            table = table if is_window else table[:, _middle(table.shape[1])]
-            arrays[name] = writer.write(table, height // scale, width // scale)
-        if self._degrader:
-            make = partial(self._degrader.make, crops["target"], samples, part, bool(self.schedule.size))
-            arrays |= {name: make(draws[name]) for name in self._degraded}
+        arrays = block.make(part)
+        if self._mixup:
+            return self._mixup.apply(arrays, block.seeds[part], [bound - part.start for bound in bounds])
         return arrays
 
-    def _info(self, block: _PlannedBlock, part: slice) -> dict[str, np.ndarray]:
-        samples = block.samples
-        info = {
-            "info/box": samples.boxes[part].astype(np.int32),
-            "info/flips": samples.flips[part, None] & (HFLIP, VFLIP, TRANSPOSE) > 0,
-        }
-        if self.mixture.manifest.is_video:
-            info["info/frames"] = samples.rows["frame"][part].astype(np.int64)
-        for name, draws in block.draws.items():
-            drawn = self._degrader.chain.report(draws, part) if self._degrader else {}
-            group = name.replace("input", "parameters")
-            info |= {f"info/{group}/{label}": values for label, values in drawn.items()}
-        return info
+
+def _common_specs(stages: list[dict[str, ArraySpec]]) -> dict[str, ArraySpec]:
+    """Leaves open the sides in which the stages differ."""
+    common = {}
+    for name, spec in stages[0].items():
+        sides = zip(*(stage[name].shape for stage in stages), strict=True)
+        common[name] = spec._replace(shape=tuple(side[0] if len(set(side)) == 1 else None for side in sides))
+    return common
+
+
+def _values_in(specs: dict[str, ArraySpec]) -> int:
+    """Estimates how many values a sample has."""
+    shapes = [spec.shape[1:] for spec in specs.values()]
+    return sum(
+        math.prod(side or _GUESSED_SIDE for side in shape[-3:])
+        * math.prod(side or _GUESSED_FRAMES for side in shape[:-3])
+        for shape in shapes
+    )
 
 
 def make_filler(opened: Mixture, options: LoaderOptions, **changes: Any) -> BatchFiller:
@@ -242,7 +211,7 @@ def make_filler(opened: Mixture, options: LoaderOptions, **changes: Any) -> Batc
     """
     settings = replace(resolve(options, opened.datasets), **changes)
     filler = BatchFiller(opened.for_purpose(options.split, "training" if settings.training else "evaluation"), settings)
-    for problem in filler.schedule.left_out if options.small is None else ():
+    for problem in filler.stream.left_out if options.small in (None, "pad") else ():
         warnings.warn(printable(f'{problem} They are left out; small="skip" silences this.'), stacklevel=4)
     for split in filler.mixture.splits:
         if split.entry.has_old_tiles:
@@ -258,7 +227,3 @@ def _suggest_converting(root: str) -> None:
         f"`cropfeed convert {shlex.quote(root)} --encoding tiles` makes loading much faster, with the same batches."
     )
     warnings.warn(printable(message), stacklevel=5)
-
-
-def _middle(frames: int) -> slice:
-    return slice(frames // 2, frames // 2 + 1)

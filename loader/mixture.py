@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -18,8 +18,25 @@ from cropfeed.storage.base import Storage
 from cropfeed.storage.cache import BlockCache
 from cropfeed.storage.schemes import storage_at
 
-Addresses = Address | Sequence[Address] | Mapping[Any, float]
 Purpose = Literal["training", "evaluation", "looking"]
+
+
+@dataclass(frozen=True)
+class Task:
+    """A dataset with a degradation of its own, in a stream of several.
+
+        data = cropfeed.open({"noise": Task("clean", weight=3, degrade=GaussianNoise(25)), "rain": Task("rain")})
+
+    The tasks share the samples in proportion to their weights. The output `"task"` is a sample's place in the dict.
+    Without `degrade`, a task takes the loader's, or else has the input that the dataset would have alone.
+    """
+
+    path: Address
+    weight: float = 1
+    degrade: Any = None
+
+
+Addresses = Address | Sequence[Address] | Mapping[Any, float] | Mapping[str, Task]
 
 
 @dataclass(frozen=True)
@@ -30,6 +47,9 @@ class Component:
     manifest: Manifest
     weight: float | None
     cache: BlockCache | None
+    task: str | None = None
+    """The name of its task, if it was given as one."""
+    degrade: Any = None
 
     def split_for(self, wanted: str | None, purpose: Purpose) -> str:
         names = list(self.manifest.splits)
@@ -50,8 +70,9 @@ def read_manifests(
     addresses: Addresses, cache: Address | None = None, cache_size: float | None = None
 ) -> list[Component]:
     weighted: list[tuple[Any, float | None]]
+    tasks = _tasks_in(addresses)
     if isinstance(addresses, Mapping):
-        weighted = list(addresses.items())
+        weighted = [(task.path, task.weight) for task in tasks.values()] or list(addresses.items())  # type: ignore[arg-type]
     else:
         weighted = [(one, None) for one in (addresses if isinstance(addresses, list | tuple) else [addresses])]
     strays = [type(address).__name__ for address, _ in weighted if not isinstance(address, str | os.PathLike)]
@@ -65,15 +86,53 @@ def read_manifests(
         for storage, weight in storages if isinstance(addresses, Mapping) else ():
             if weight is None or not (checks.is_number(weight) and weight > 0):
                 raise Error(f"The weight of {storage.root} cannot be {weight!r}. Give a number above 0.")
-        first, *others = [Component(storage, Manifest.read(storage), weight, blocks) for storage, weight in storages]
-    for other in others:
+        datasets = [Component(storage, Manifest.read(storage), weight, blocks) for storage, weight in storages]
+    for number, (name, task) in enumerate(tasks.items()):
+        datasets[number] = replace(datasets[number], task=name, degrade=task.degrade)
+    _check_alike(datasets)
+    return datasets
+
+
+def _tasks_in(addresses: Any) -> dict[str, Task]:
+    parts = addresses.values() if isinstance(addresses, Mapping) else addresses
+    are_tasks = [
+        isinstance(part, Task) for part in (parts if isinstance(addresses, Mapping | list | tuple) else [parts])
+    ]
+    if not any(are_tasks):
+        return {}
+    if not (all(are_tasks) and isinstance(addresses, Mapping) and all(isinstance(name, str) for name in addresses)):
+        raise Error('Give tasks as a dict by name, with nothing else in it, as in {"rain": cropfeed.Task(path)}.')
+    return dict(addresses)
+
+
+def _leading(datasets: list[Component]) -> Component:
+    return next((one for one in datasets if "input" in one.manifest.channels), datasets[0])
+
+
+def leading_manifest(datasets: list[Component]) -> Manifest:
+    """Returns one that says what the datasets have in common. Of tasks, some may store an input and some none."""
+    return _leading(datasets).manifest
+
+
+def _check_alike(datasets: list[Component]) -> None:
+    first = _leading(datasets)
+    for other in datasets:
+        manifest = other.manifest
+        if other.task is not None and "input" not in manifest.channels:
+            # Its input is made as it is loaded, at the scale of the others.
+            channels = first.manifest.channels | manifest.channels
+            manifest = replace(manifest, scale=first.manifest.scale, channels=channels)
         for what in ("scale", "channels", "is_video", "is_warped"):
-            if (ours := getattr(first.manifest, what)) != (theirs := getattr(other.manifest, what)):
+            if (ours := getattr(first.manifest, what)) != (theirs := getattr(manifest, what)):
+                only_roles_differ = (
+                    what == "channels" and ours.get("target") == theirs.get("target") and len(ours) != len(theirs)
+                )
                 raise Error(
                     f"{first.storage.root} has {what} {ours} and {other.storage.root} has {theirs}, so they cannot "
                     "share a batch. Build them alike, or load them apart."
+                    + " To make the missing input, give each as a cropfeed.Task."
+                    * only_roles_differ
                 )
-    return [first, *others]
 
 
 def _split_names(datasets: list[Component], wanted: str | None, purpose: Purpose) -> list[str]:
@@ -95,17 +154,35 @@ class Mixture:
     """The opened splits, one of each dataset. A single dataset is a mixture of one."""
 
     def __init__(self, datasets: list[Component], split: str | None, purpose: Purpose) -> None:
-        self.datasets, self._split, self._purpose = datasets, split, purpose
-        self.splits = [
-            SplitReader(one.storage, one.manifest, name, one.cache)
-            for one, name in zip(datasets, _split_names(datasets, split, purpose), strict=True)
-        ]
+        self._split, self._purpose = split, purpose
+        names = _split_names(datasets, split, purpose)
+        pairs = zip(datasets, names, strict=True)
+        self._hold(datasets, [SplitReader(one.storage, one.manifest, name, one.cache) for one, name in pairs])
+
+    def _hold(self, datasets: list[Component], splits: list[SplitReader]) -> None:
+        self.datasets, self.splits = datasets, splits
         self.weights = [one.weight for one in datasets if one.weight is not None]
-        self.manifest = datasets[0].manifest
+        self.manifest = leading_manifest(datasets)
         """It says what the datasets have in common, such as the scale and the channels."""
         self.is_remote = any(one.storage.is_remote for one in datasets)
-        self.is_raw = all(split.entry.encoding == "raw" for split in self.splits)
-        self.itemsizes = sorted({size for split in self.splits for size in split.itemsizes})
+        self.is_raw = all(split.entry.encoding == "raw" for split in splits)
+        self.itemsizes = sorted({size for split in splits for size in split.itemsizes})
+        first, *others = (split.index.rows.dtype for split in splits)
+        shared = [name for name in first.names or () if all(name in (other.names or ()) for other in others)]
+        self._shared_columns = [name for name in shared if not name.startswith("values/")]
+
+    def only(self, number: int) -> "Mixture":
+        """Returns one of the datasets by itself, without opening it again."""
+        alone = Mixture.__new__(Mixture)
+        alone._split, alone._purpose = self.splits[number].name, self._purpose
+        alone._hold([self.datasets[number]], [self.splits[number]])
+        return alone
+
+    def without_degradations(self) -> "Mixture":
+        """Returns a copy that can be pickled, whatever functions its tasks have."""
+        bare = Mixture.__new__(Mixture)
+        vars(bare).update(vars(self), datasets=[replace(one, degrade=None) for one in self.datasets])
+        return bare
 
     def __reduce__(self) -> tuple[type, tuple[list[Component], str | None, Purpose]]:
         """Another process maps the same files for itself."""
@@ -137,10 +214,24 @@ class Mixture:
         return [self.splits[dataset].index.key(example) for dataset, example in zip(datasets, examples, strict=True)]
 
     def rows(self, datasets: np.ndarray, examples: np.ndarray) -> np.ndarray:
-        """Returns the index rows of examples, each given by its dataset and its number there."""
+        """Returns the index rows of examples, each given by its dataset and its number there.
+
+        They have the columns that all the datasets have.
+        """
         if len(self.splits) == 1:
             return self.splits[0].index.rows[examples]
-        rows = np.empty(examples.shape, self.splits[0].index.rows.dtype)
+        first = self.splits[0].index.rows.dtype
+        rows = np.empty(examples.shape, [(name, first[name]) for name in self._shared_columns])
         for number, split in enumerate(self.splits):
-            rows[datasets == number] = split.index.rows[examples[datasets == number]]
+            rows[datasets == number] = split.index.rows[examples[datasets == number]][self._shared_columns]
         return rows
+
+    def values(self, name: str, datasets: np.ndarray, examples: np.ndarray) -> np.ndarray:
+        """Returns a named value of examples. It must have the same type in all the datasets."""
+        parts = [split.values(name, examples[datasets == number]) for number, split in enumerate(self.splits)]
+        found = np.empty(len(examples), parts[0].dtype)
+        found[np.argsort(datasets, kind="stable")] = np.concatenate(parts)
+        return found.astype(str) if found.dtype == object else found
+
+    def target_sides(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.splits[0].target_sides(rows)

@@ -1,17 +1,17 @@
 """The loader's options, as users give them. What depends on the datasets is resolved later, in settings.py."""
 
-import os
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 
 from cropfeed import checks
 from cropfeed.checks import whole_number_from
 from cropfeed.errors import Error
-from cropfeed.loader.outputs import AxisOrder, DType, LibraryType, Nest, Outputs, Stacking, dtype_name
+from cropfeed.loader import option_checks
+from cropfeed.loader.option_checks import Augmentation, number_from, one_or_several
+from cropfeed.loader.outputs import AxisOrder, DType, FrameChoice, LibraryType, Nest, Outputs, Stacking
 from cropfeed.options import Option, Options
 from cropfeed.storage.addresses import Address
 
@@ -22,10 +22,52 @@ if TYPE_CHECKING:
 
     Degrade = Degradation | OneOf | Callable[[np.ndarray, np.random.Generator], Any] | Sequence["Degrade"]
 
-Augmentation = Literal["hflip", "vflip", "rot90", "reverse"]
+Transform = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any] | None]
 
+_REQUIRED: Any = ...
+"""The default of an option that must be given, unless another option says the same."""
 _USUAL_CROP = 192
-_HARMLESS_IN_EVALUATION: dict[str, Any] = {"epochs": [1], "shuffle": [False], "augment": [(), []], "start_pass": [0]}
+_HARMLESS_IN_EVALUATION: dict[str, Any] = {
+    "epochs": [1],
+    "shuffle": [False],
+    "start_pass": [0],
+    "sample": ["uniform"],
+    "schedule": [],
+    "rescale": [1],
+    "mixup": [],
+    "mixup_probability": [1],
+}
+_HINTS = {
+    ("gt_size", "patch_size", "crop_size"): "Use crop, which counts target pixels, or input_crop for input pixels.",
+    ("lq_size", "inp_size"): "Use input_crop.",
+    ("gt_sizes", "mini_batch_sizes", "iters"): 'Use schedule={0: {"crop": 128, "batch_size": 8}, 92_000: {...}}.',
+    ("use_hflip", "use_flip"): 'Use augment="hflip".',
+    ("use_rot", "geometric_augs"): 'Use augment=("hflip", "vflip", "rot90"), which the recipe sr has by default.',
+    ("use_shuffle",): "Use shuffle, which is on by default.",
+    ("mixing_augs", "mixup_beta", "use_identity"): "Use mixup=1.2, with mixup_probability=0.5 for use_identity.",
+    ("meta_info", "meta_info_file"): "The build chooses the files: give it --list, or --pairs for a list of pairs.",
+    ("dataroot_gt", "dataroot_lq", "io_backend", "filename_tmpl"): (
+        "The build reads the files: give it --target and --input, and give the loader its OUT."
+    ),
+    ("dataset_enlarge_ratio", "enlarge_ratio"): "Use epochs for a longer pass, or epochs=None for an endless one.",
+    ("batch_size_per_gpu", "samples_per_gpu"): "Use batch_size, which counts the samples of each rank.",
+    (
+        "num_workers",
+        "num_worker_per_gpu",
+        "workers_per_gpu",
+        "persistent_workers",
+        "prefetch_mode",
+        "prefetch_factor",
+    ): ("Leave it out: threads work ahead in place of worker processes, and the option threads sets their number."),
+    ("pin_memory",): "Use the option device of cropfeed.torch, which pins batches and sends them ahead.",
+    ("drop_last",): "Use drop_remainder.",
+    ("num_frame", "num_input_frames"): "Use frames.",
+    ("interval_list",): "Use interval.",
+    ("random_reverse",): 'Use augment="reverse".',
+    ("flip_sequence",): 'Use augment="mirror".',
+    ("mean", "std"): "Use normalize=(mean, std).",
+}
+"""What to say to those who use the names of BasicSR, mmagic or a DataLoader."""
 
 
 def usual_crop(shortest_side: int | None, scale: int) -> int:
@@ -33,55 +75,15 @@ def usual_crop(shortest_side: int | None, scale: int) -> int:
     return max(min(_USUAL_CROP, shortest_side or _USUAL_CROP) // scale, 1) * scale
 
 
-def _crop(name: str, crop: Any) -> int | tuple[int, ...] | None:
-    if not isinstance(crop, tuple | list):
-        return None if crop is None else checks.whole_number(name, crop, 1)
-    if len(crop) != 2:
-        raise Error(f"{name} cannot be {crop!r}. Give a side, or (height, width).")
-    return tuple(checks.whole_number(name, side, 1) for side in crop)
-
-
-def _shard(name: str, shard: Any) -> tuple[int, int]:
-    if not isinstance(shard, tuple | list) or len(shard) != 2:
-        raise Error(f"{name} cannot be {shard!r}. Give (index, count), such as (0, 4) for the first of four hosts.")
-    count = checks.whole_number(f"In {name}={shard!r}, the count", shard[1], 1, 1 << 20)
-    return checks.whole_number(f"In {name}={shard!r}, the index", shard[0], 0, count - 1), count
-
-
-def _augment(name: str, given: Any) -> tuple[str, ...]:
-    values = given if isinstance(given, tuple | list | set | frozenset) else [given]
-    return tuple(checks.one_of(name, value, get_args(Augmentation)) for value in values)
-
-
-def _dtype(name: str, dtype: Any) -> str:
-    return checks.one_of(name, dtype_name(dtype), get_args(DType))
-
-
-def _normalize(name: str, value: Any) -> Any:
-    if isinstance(value, str | os.PathLike | bool | np.bool_ | int):
-        return value if isinstance(value, str | os.PathLike) else checks.flag(name, value)
-    with suppress(TypeError, ValueError):
-        mean, std = np.broadcast_arrays(*(np.asarray(part, float).ravel() for part in value))
-        if mean.size and np.isfinite([mean, std]).all() and (std > 0).all():
-            if np.abs(mean).max() > 1 or std.max() > 1:
-                raise Error(f"{name} takes a mean and a std on 0..1. If yours are on 0..255, divide both by 255.")
-            return tuple(mean.tolist()), tuple(std.tolist())
-    # Only the type is shown, since an address inside the value may hold a secret.
-    raise Error(
-        f"{name} cannot be this value of type {type(value).__name__}. Give True, the path of a dataset, or "
-        "(mean, std), where each is a number or has one for each channel, and std is above 0."
-    )
-
-
 _Crop = Annotated[
     int | tuple[int, int] | None,
     Option(
         "A side or (height, width) in target pixels, such as 192, which must be a multiple of the scale. "
         "None gives whole images. Training crops at random, and evaluation crops the centre.",
-        _crop,
+        option_checks.crop,
     ),
 ]
-_BatchSize = Annotated[int, Option("The number of samples in a batch on each host.", whole_number_from(1, 1 << 20))]
+_BatchSize = Annotated[int, Option("The number of samples in a batch on each host.", option_checks.batch_size)]
 Epochs = Annotated[
     int | None, Option("How often a pass shows each example. None is endless.", whole_number_from(1, 1 << 30))
 ]
@@ -93,7 +95,14 @@ class LoaderOptions(Options):
     """The options that training and evaluation share."""
 
     crop: _Crop = None
+    input_crop: Annotated[
+        int | tuple[int, int] | None, Option("The crop in input pixels, in place of crop.", option_checks.crop)
+    ] = None
     batch_size: _BatchSize = 1
+    align: Annotated[
+        int,
+        Option("A crop's top and left are multiples of so many target pixels.", whole_number_from(1, 4096)),
+    ] = 1
     split: Annotated[
         str | None, Option("The split to read. Training takes train; evaluation takes val, test or the only one.")
     ] = None
@@ -115,7 +124,7 @@ class LoaderOptions(Options):
         Option(
             "This host's (index, count). It gets every count-th batch of the stream. In training, except with tf.data, "
             "the default is this process's rank, and (0, 1) gives it the whole stream.",
-            _shard,
+            option_checks.shard,
         ),
     ] = None
     degrade: Annotated[
@@ -126,18 +135,33 @@ class LoaderOptions(Options):
         ),
     ] = None
     scale: Annotated[
-        int | None, Option("How much degrade shrinks, if the dataset stores no input.", whole_number_from(1, 64))
+        int | tuple[float, float] | None,
+        Option(
+            "How much smaller the input is than the target. If that is not the dataset's scale, the input is made "
+            "from the target, by degrade or else by bicubic resizing. A (low, high) range is drawn from for each "
+            "sample, and needs input_crop.",
+            option_checks.scale,
+        ),
+    ] = None
+    transform: Annotated[
+        Transform | None,
+        Option(
+            "A function of (sample, rng) that is called after cropping and degrading. The sample is a dict, with "
+            "float32 images on 0..255. The function may change it, and add entries for outputs to name.",
+            option_checks.transform,
+        ),
     ] = None
     outputs: Annotated[
         Nest | None,
         Option(
-            "What a batch holds: input, input2, target, key or info, alone or in tuples and dicts. The default is "
-            '("input", "target"), or "target" for the recipe compress.',
+            "What a batch holds, alone or in tuples and dicts: input, input2, target, key, task, info, a value of the "
+            'examples, or what degrade or transform adds. The default is ("input", "target"), or "target" for the '
+            "recipe compress.",
             lambda _, nest: Outputs(nest).nest,
         ),
     ] = None
     dtype: Annotated[
-        DType | LibraryType, Option("The type of the images. Integers are rounded and clipped.", _dtype)
+        DType | LibraryType, Option("The type of the images. Integers are rounded and clipped.", option_checks.dtype)
     ] = "float32"
     value_range: Annotated[
         tuple[float, float] | None,
@@ -148,23 +172,43 @@ class LoaderOptions(Options):
         Option(
             "Standardizes by a (mean, std) on 0..1, by the statistics of this dataset if True, or by those of the "
             "dataset at this path.",
-            _normalize,
+            option_checks.normalize,
         ),
     ] = False
     layout: Layout = "NHWC"
     small: Annotated[
-        Literal["error", "skip"] | None,
+        Literal["error", "skip", "pad"] | None,
         Option(
             "What to do about images that are smaller than the crop, and in evaluation about clips that are shorter "
-            "than the window. The default is an error, except in training on the recipe compress."
+            "than the window. The default is an error, except in training on the recipe compress. pad mirrors an "
+            "image at its bottom and right."
         ),
     ] = None
     frames: Annotated[
-        int | None, Option("The length of a window of video, 3 by default.", whole_number_from(1, 1000))
+        int | Literal["clip"] | None,
+        Option("The length of a window of video, 3 by default. clip gives whole clips.", option_checks.frames),
+    ] = None
+    interval: Annotated[
+        int | tuple[int, ...],
+        Option(
+            "How far apart the frames of a window are. In training it may be several numbers to draw from.",
+            one_or_several(whole_number_from(1, 1000)),
+        ),
+    ] = 1
+    input_frames: Annotated[
+        FrameChoice,
+        Option("The frames of a window that the input holds, counted from 0.", one_or_several(checks.whole_number)),
+    ] = None
+    target_frames: Annotated[
+        FrameChoice,
+        Option("The frames of a window that the target holds, counted from 0.", one_or_several(checks.whole_number)),
     ] = None
     stack: Annotated[
-        Stacking, Option("Stacks the inputs on channels and serves the middle target, or gives both an axis of time.")
-    ] = "channels"
+        Stacking | None,
+        Option(
+            "Stacks the inputs on channels and serves the middle target, by default, or gives both an axis of time."
+        ),
+    ] = None
     ends: Annotated[
         Literal["drop", "mirror"] | None,
         Option("Drops windows that cross a clip's end, as training does, or mirrors the clip, as evaluation does."),
@@ -177,26 +221,61 @@ class LoaderOptions(Options):
     def refuse_unknown(cls, name: str, value: Any) -> None:
         if name in ("cache", "cache_size"):
             raise Error("cache and cache_size belong to cropfeed.open, as in cropfeed.open(path, cache=folder).")
+        for names, hint in _HINTS.items():
+            if name in names:
+                raise Error(f"There is no option {name!r}. {hint}")
         super().refuse_unknown(name, value)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainOptions(LoaderOptions):
-    crop: _Crop = field()
-    batch_size: _BatchSize = field()
+    crop: _Crop = _REQUIRED
+    batch_size: _BatchSize = _REQUIRED
+    schedule: Annotated[
+        Mapping[int, Mapping[str, Any]] | None,
+        Option(
+            'Changes crop and batch_size at some steps of a pass, as in {92_000: {"crop": 160, "batch_size": 5}}.',
+            option_checks.schedule,
+        ),
+    ] = None
     epochs: Epochs = None
     start_pass: Annotated[int | None, Option("Resumes in this pass.", checks.whole_number)] = None
     shuffle: Annotated[bool, Option("Shows each epoch in a new order, and not in the order of the keys.")] = True
     augment: Annotated[
         Augmentation | Collection[Augmentation] | None,
         Option(
-            "The random flips, quarter turns and reversals of time. By default only the recipe sr has any.", _augment
+            "The random flips, quarter turns and reversals of time. By default only the recipe sr has any. "
+            "bgr swaps red and blue at random, and mirror follows every window of video with its reverse.",
+            option_checks.augment,
         ),
     ] = None
+    sample: Annotated[
+        Literal["uniform", "area"], Option("Shows every image equally often, or in proportion to its area.")
+    ] = "uniform"
+    rescale: Annotated[
+        float | tuple[float, ...],
+        Option(
+            "Takes the crop from the target as it would be after resizing by this factor, or by one drawn from these.",
+            one_or_several(number_from(1 / 64, 8)),
+        ),
+    ] = 1
+    mixup: Annotated[
+        float | None,
+        Option(
+            "Blends the samples of a batch in pairs, by one weight that is drawn from Beta(mixup, mixup).",
+            number_from(0.001, 1000),
+        ),
+    ] = None
+    mixup_probability: Annotated[float, Option("The share of batches that mixup blends.", number_from(0, 1))] = 1
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvalOptions(LoaderOptions):
+    augment: Annotated[
+        Literal["mirror"] | Collection[Literal["mirror"]] | None,
+        Option("mirror follows every window of video with its reverse.", option_checks.fixed_augment),
+    ] = None
+
     @classmethod
     def refuse_unknown(cls, name: str, value: Any) -> None:
         if name not in _HARMLESS_IN_EVALUATION:

@@ -13,13 +13,19 @@ FloatType = Literal["float32", "float16", "bfloat16"]
 DType = Literal[FloatType, "uint8", "uint16"]
 AxisOrder = Literal["NHWC", "NCHW"]
 Stacking = Literal["channels", "time"]
-OutputName = Literal["input", "input2", "target", "key", "info"]
-Nest: TypeAlias = OutputName | tuple["Nest", ...] | list["Nest"] | Mapping[str, "Nest"]
+Nest: TypeAlias = str | tuple["Nest", ...] | list["Nest"] | Mapping[str, "Nest"]
 Levels = tuple[tuple[float, ...], tuple[float, ...]]
 """What black and white become, for all channels at once or for each."""
+FrameChoice = int | tuple[int, ...] | None
+"""The frames of a window that an output holds: one as a plain image, several that are stacked, or None for all."""
 Array = TypeVar("Array")
 
+ROLES = ("input", "target")
 IMAGE_NAMES = ("input", "input2", "target")
+OUTPUT_NAMES = (*IMAGE_NAMES, "key", "task", "info")
+"""A dataset's values, a degradation and a transform may add others."""
+TEXT = "string"
+"""The dtype in the `ArraySpec` of keys and other text."""
 WHITE = {"uint8": 255, "uint16": 65535}
 
 
@@ -36,6 +42,11 @@ class ArraySpec(NamedTuple):
     shape: tuple[int | None, ...]
     dtype: str
 
+    @classmethod
+    def of(cls, batch: np.ndarray) -> "ArraySpec":
+        """Returns the spec of batches like this one, with any number of samples."""
+        return cls((None, *batch.shape[1:]), TEXT if batch.dtype.kind == "U" else batch.dtype.name)
+
 
 class ImageFormat(NamedTuple):
     dtype: DType
@@ -46,19 +57,33 @@ class ImageFormat(NamedTuple):
     """The images are written past the processor's cache, which is faster unless they are read again at once."""
 
 
+FOR_COMPUTING = ImageFormat("float32", ((0,), (255,)), "NHWC", streams=False)
+"""The format of images that a degradation or a transform is about to work on."""
+
+
 class Outputs:
     """The option `outputs`, and the set of names in it."""
 
     def __init__(self, nest: Any) -> None:
-        self.nest, choices = nest, get_args(OutputName)
-        self.names: set[str] = set()
-        _map_nest(nest, lambda name: self.names.add(checks.one_of("outputs", name, choices)))
-        if not self.names:
-            raise Error(f"outputs cannot be {nest!r}. Give a name, or tuples and dicts of: {', '.join(choices)}.")
+        self.nest = nest
+        found: list[Any] = []
+        _map_nest(nest, found.append)
+        if not found or not all(isinstance(name, str) for name in found):
+            raise Error(f"outputs cannot be {nest!r}. Give a name, or tuples and dicts of: {', '.join(OUTPUT_NAMES)}.")
+        self.names: set[str] = set(found)
 
     def arrange(self, arrays: dict[str, Any]) -> Any:
         """Puts flat arrays into the nest. The parts of `info` have paths for names, as in `info/box`."""
-        return _map_nest(self.nest, lambda name: _info(arrays) if name == "info" else arrays[name])
+        return _map_nest(self.nest, lambda name: info_of(arrays) if name == "info" else arrays[name])
+
+
+def role_of(name: str) -> str | None:
+    """Returns the role in whose format an output is served, or None if it is no image.
+
+    >>> role_of("input2"), role_of("target_sharp"), role_of("coordinates")
+    ('input', 'target', None)
+    """
+    return next((role for role in ROLES if name.startswith(role)), None)
 
 
 def _map_nest(nest: Any, value_of: Callable[[str], Any]) -> Any:
@@ -69,7 +94,7 @@ def _map_nest(nest: Any, value_of: Callable[[str], Any]) -> Any:
     return value_of(nest)
 
 
-def _info(arrays: dict[str, Any]) -> dict[str, Any]:
+def info_of(arrays: dict[str, Any]) -> dict[str, Any]:
     info: dict[str, Any] = {"parameters": {}}
     for path, array in arrays.items():
         top, *labels = path.split("/")

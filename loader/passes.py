@@ -5,6 +5,7 @@ Each iteration is the next pass, so that none replays another.
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from cropfeed import checks
 from cropfeed.errors import Error
 from cropfeed.loader.ranks import current_shard
-from cropfeed.loader.steps import Steps
+from cropfeed.loader.steps import ScheduledSteps, Steps
 
 if TYPE_CHECKING:
     from cropfeed.loader.settings import LoaderSettings
@@ -77,13 +78,22 @@ class Passes:
         shard = settings.shard or current_shard()
         size = None if settings.epochs is None else self.epoch_size * settings.epochs
         remainder = settings.remainder(shard[1])
-        if Steps(0, 0, size, settings.batch_size, shard, remainder).end == 0:
+        whole = Steps(pass_number, 0, size, settings.stages[0].batch_size, shard, remainder)
+        if whole.end == 0:
             raise Error(
-                f"{size:,} samples do not fill one batch of batch_size={settings.batch_size} on {shard[1]} host(s). "
+                f"{size:,} samples do not fill one batch of batch_size={whole.batch_size} on {shard[1]} host(s). "
                 "Use a smaller batch_size" + (", or more epochs." if settings.training else ".")
             )
-        first_sample = sample + step * settings.batch_size * shard[1]
-        return Steps(pass_number, first_sample, size, settings.batch_size, shard, remainder)
+        if len(settings.stages) == 1:
+            return replace(whole, first_sample=sample + step * whole.step_size)
+        schedule = tuple((stage.step, stage.batch_size) for stage in settings.stages)
+        whole = ScheduledSteps(pass_number, 0, size, whole.batch_size, shard, remainder, schedule=schedule)
+        if len(whole.stages) < len(schedule):
+            raise Error(
+                f"schedule goes on to step {schedule[-1][0]:,}, but a pass has only {whole.count:,} steps, and each "
+                "pass counts from 0. Raise epochs, or give epochs=None."
+            )
+        return replace(whole, first_sample=sample + int(whole.starts(np.array(step))))
 
     def upcoming(self) -> Steps:
         """Returns the steps of the next iteration."""

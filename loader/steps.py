@@ -71,6 +71,10 @@ class Steps:
     def next_pass(self) -> "Steps":
         return replace(self, pass_number=self.pass_number + 1, first_sample=0)
 
+    def locate(self, step: int) -> tuple[int, "Steps", int]:
+        """Returns the number of a step's stage, the steps of that stage, and the step's number among them."""
+        return 0, self, step
+
     def starts(self, steps: np.ndarray) -> np.ndarray:
         """Returns how many samples of the pass all the hosts together have taken before each of these steps."""
         starts = self.first_sample + steps * self.step_size
@@ -99,3 +103,62 @@ class Steps:
         if self.remainder == "share":
             return [start + (end - start) * host // hosts for host in (index, index + 1)]
         return [np.minimum(start + host * self.batch_size, end) for host in (index, index + 1)]
+
+
+@dataclass(frozen=True)
+class ScheduledSteps(Steps):
+    """Steps whose batch size changes. Each stage goes on from the sample at which the one before it ended.
+
+    >>> steps = ScheduledSteps(0, 0, None, 4, (0, 1), "serve", schedule=((0, 4), (2, 3)))
+    >>> steps.starts(np.arange(5)).tolist()
+    [0, 4, 8, 11, 14]
+    """
+
+    schedule: tuple[tuple[int, int], ...] = ()
+    """The first step and the batch size of each stage, in a pass that starts at its first sample."""
+
+    @cached_property
+    def stages(self) -> list[tuple[int, int, Steps]]:
+        """For each stage that is yet to come, its number, how many of these steps come before it, and its own steps."""
+        stages, sample, boundary, before = [], self.first_sample, 0, 0
+        for number, (first_step, batch_size) in enumerate(self.schedule):
+            rest = Steps(self.pass_number, sample, self.pass_size, batch_size, self.shard, self.remainder)
+            if number + 1 < len(self.schedule):
+                boundary += (self.schedule[number + 1][0] - first_step) * rest.step_size
+                # A run that resumes on other hosts may be between two steps. Its stage then ends a little later.
+                count = len(range(sample, boundary, rest.step_size))
+                if not count:
+                    continue
+                end = sample + count * rest.step_size
+                if self.pass_size is None or end < self.pass_size:
+                    stages.append((number, before, replace(rest, pass_size=end)))
+                    sample, before = end, before + count
+                    continue
+            stages.append((number, before, rest))
+            break
+        return stages
+
+    @cached_property
+    def end(self) -> int | None:
+        return self.stages[-1][2].end
+
+    @cached_property
+    def count(self) -> int | None:
+        _, before, last = self.stages[-1]
+        return None if last.count is None else before + last.count
+
+    def locate(self, step: int) -> tuple[int, Steps, int]:
+        if self.goes_on and self.count is not None and step >= self.count:
+            whole = self.next_pass()
+            assert whole.count
+            passes, step = divmod(step - self.count, whole.count)
+            return replace(whole, pass_number=whole.pass_number + passes).locate(step)
+        number, before, steps = next(stage for stage in reversed(self.stages) if stage[1] <= step)
+        return number, steps, step - before
+
+    def starts(self, steps: np.ndarray) -> np.ndarray:
+        latest_first = self.stages[::-1]
+        return np.select(
+            [steps >= before for _, before, _ in latest_first],
+            [own.starts(steps - before) for _, before, own in latest_first],
+        )

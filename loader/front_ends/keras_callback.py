@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from cropfeed.errors import Error, explain_os_errors, needs_extra
 from cropfeed.storage.local import LocalStorage
 
@@ -34,7 +36,7 @@ class Resume(tf.keras.callbacks.Callback):
         self._states: dict[str, Any] | None = None
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        examples, whole = self._filler.schedule.fingerprint, self._passes.usual()
+        examples, whole = self._filler.stream.fingerprint, self._passes.usual()
         if whole.count not in (None, self.params["steps"]):
             raise Error("Resume needs an endless dataset with steps_per_epoch, or a finite one without it.")
         with explain_os_errors():
@@ -44,7 +46,7 @@ class Resume(tf.keras.callbacks.Callback):
             # The next epoch's place is saved now, so that it is there before any checkpoint of this epoch is.
             if whole.count is None:
                 steps = -(-self.params["steps"] // self.model.steps_per_execution) * self.model.steps_per_execution
-                following = {"sample": state["sample"] + steps * whole.step_size}
+                following = {"sample": int(self._passes.steps(0, state["sample"]).starts(np.array(steps)))}
             else:
                 following = {"pass_number": state["next_pass"], "sample": 0, "next_pass": state["next_pass"] + 1}
             self._states[str(epoch + 1)] = state | following

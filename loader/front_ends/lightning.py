@@ -10,6 +10,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from cropfeed.loader.passes import Passes, is_state
 from cropfeed.loader.steps import Steps
 
@@ -53,7 +55,7 @@ class _ExactResume:
                 steps, taken = passes.taken
                 for state in states:
                     if state == passes.state(state["examples"]):
-                        state["sample"] = steps.first_sample + (taken - 1) * steps.step_size
+                        state["sample"] = int(steps.starts(np.array(taken - 1)))
 
     def on_load_checkpoint(self, trainer: Any, _: Any, checkpoint: dict[str, Any]) -> None:
         if not _states(checkpoint):
@@ -75,7 +77,7 @@ class _ExactResume:
                 _count_like(steps, passes.usual(), progress, trainer.num_training_batches)
             elif done and not has_state and not progress.is_last_batch:
                 # A plain DataLoader has no state, so its batch size is taken to be the same as before.
-                passes.resume(steps.pass_number, done * steps.step_size)
+                passes.resume(steps.pass_number, passes.steps(steps.pass_number, step=done).first_sample)
         if any(loaders):
             # Lightning has started its iterator already, before the epoch was known.
             iter(loop._data_fetcher)

@@ -36,7 +36,7 @@ class Batches:
 
     def __init__(self, filler: BatchFiller) -> None:
         self._filler = filler
-        self._passes = Passes(filler.settings, filler.schedule.epoch_size)
+        self._passes = Passes(filler.settings, filler.stream.epoch_size)
         self._ahead: _Ahead | None = None
         self._followed: object = None
         """Stands for the open iteration whose place the state has."""
@@ -63,14 +63,14 @@ class Batches:
                 "A DataLoader takes batches ahead of the training loop, so these batches cannot tell what was used. "
                 "Use cropfeed.torch.train_loader, or count the samples and resume with start_pass and start_sample."
             )
-        return self._passes.state(self._filler.schedule.fingerprint)
+        return self._passes.state(self._filler.stream.fingerprint)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next iteration go on after the last sample that was taken.
 
         The batch size, the crop and the number of hosts may have changed. If the examples have, a new pass begins.
         """
-        self._passes.load_state(state, self._filler.schedule.fingerprint)
+        self._passes.load_state(state, self._filler.stream.fingerprint)
 
     def sampler(self) -> Sampler:
         """Makes each epoch of a `DataLoader(batches, batch_size=None, sampler=batches.sampler())` a new pass."""

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from cropfeed.loader.fill import BatchFiller
 from cropfeed.loader.front_ends.tf_lifetime import WeakFiller, tie_to_dataset, tie_to_pass, unless_exiting
+from cropfeed.loader.outputs import TEXT
 from cropfeed.loader.passes import Passes
 from cropfeed.records.index import key_bytes
 from cropfeed.transforms.threads import usable_cores
@@ -16,9 +17,9 @@ _as_written = tf.autograph.experimental.do_not_convert
 
 
 def as_tf_data(filler: BatchFiller) -> tf.data.Dataset:
-    settings, passes = filler.settings, Passes(filler.settings, filler.schedule.epoch_size)
+    settings, passes = filler.settings, Passes(filler.settings, filler.stream.epoch_size)
     first, usual = passes.upcoming(), passes.usual()
-    is_full = not (first.has_short_batch or usual.has_short_batch)
+    is_full = len(settings.stages) == 1 and not (first.has_short_batch or usual.has_short_batch)
     dataset = _runs_of_batches(filler, passes, settings.batch_size if is_full and filler.run_length == 1 else None)
     if filler.run_length > 1:
         # This slices without copying.
@@ -53,6 +54,7 @@ def _runs_of_batches(filler: BatchFiller, passes: Passes, length: int | None) ->
     # The functions below must not refer to `filler` itself.
     specs, weak = filler.specs, WeakFiller(filler)
     outputs, threads, run_length = filler.settings.outputs, filler.threads, filler.run_length
+    texts = [name for name, spec in specs.items() if spec.dtype == TEXT]
     # Whether a prefetch asks for a second batch can depend on timing, so start_step keeps to its simpler rule.
     sees_looks = filler.settings.start_sample is not None
 
@@ -66,8 +68,8 @@ def _runs_of_batches(filler: BatchFiller, passes: Passes, length: int | None) ->
 
     def fill(begun: np.ndarray, step: np.ndarray, count: np.ndarray) -> list[np.ndarray]:
         arrays = unless_exiting(lambda: weak.get().fill(passes.steps(*begun[:2].tolist()), int(step), int(count)))
-        if "key" in arrays:
-            arrays["key"] = np.array([key_bytes(key) for key in arrays["key"]], object)
+        for name in texts:
+            arrays[name] = np.array([key_bytes(text) for text in arrays[name].flat], object).reshape(arrays[name].shape)
         return [arrays[name] for name in specs]
 
     def make_runs(begun: tf.Tensor, first: Any, end: Any, count: int) -> tf.data.Dataset:

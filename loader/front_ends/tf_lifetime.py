@@ -44,7 +44,7 @@ class WeakFiller:
 
     def __init__(self, filler: BatchFiller) -> None:
         self._reference = weakref.ref(filler)
-        self._mixture, self._settings = _shared(pickle.dumps(filler.mixture)), filler.settings
+        self._mixture, self._settings = _shared(pickle.dumps(filler.mixture.without_degradations())), filler.settings
 
     def get(self) -> BatchFiller:
         if (filler := self._reference()) is None:

@@ -27,8 +27,12 @@ def checked_device(name: str, value: Any) -> torch.device:
 
 
 def as_tensors(arrays: dict[str, np.ndarray]) -> _Batch:
-    """Copies nothing. Keys become a list of strings, as a DataLoader gives them."""
-    return {name: array.tolist() if name == "key" else _as_tensor(array) for name, array in arrays.items()}
+    """Copies nothing. Keys and other texts become a list of strings, as a DataLoader gives them."""
+    return {name: array.tolist() if array.dtype.kind == "U" else _as_tensor(array) for name, array in arrays.items()}
+
+
+def _tensors_in(batch: _Batch) -> dict[str, torch.Tensor]:
+    return {name: value for name, value in batch.items() if isinstance(value, torch.Tensor)}
 
 
 def _as_tensor(array: np.ndarray) -> torch.Tensor:
@@ -66,7 +70,7 @@ class Sender:
         if self._stream is None:
             return batch
         with torch.cuda.device(self._device):
-            return {name: value if name == "key" else value.pin_memory() for name, value in batch.items()}
+            return batch | {name: tensor.pin_memory() for name, tensor in _tensors_in(batch).items()}
 
     def send_ahead(self, batches: Iterator[_Batch]) -> Iterator[_Batch]:
         """Starts to send each batch before the one ahead of it is served."""
@@ -86,7 +90,7 @@ class Sender:
     def _converted(self, batch: _Batch) -> _Batch:
         # Memory that is not pinned returns to the loader's pool, so its copy must have ended.
         is_pinned = self._stream is not None
-        sent = {name: batch[name].to(self._device, non_blocking=is_pinned) for name in batch.keys() - {"key"}}
+        sent = {name: tensor.to(self._device, non_blocking=is_pinned) for name, tensor in _tensors_in(batch).items()}
         for name, (table, starts) in self._tables.items():
             places = sent[name].to(torch.int32) + starts
             sent[name] = table.index_select(0, places.flatten()).reshape(places.shape)
@@ -96,7 +100,7 @@ class Sender:
         if arrival is not None:
             stream = torch.cuda.current_stream(self._device)
             stream.wait_event(arrival)
-            for name in batch.keys() - {"key"}:
+            for tensor in _tensors_in(batch).values():
                 # Otherwise the memory could be given to a later batch while the step still reads it.
-                batch[name].record_stream(stream)
+                tensor.record_stream(stream)
         return batch

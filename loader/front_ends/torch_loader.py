@@ -47,8 +47,11 @@ def train_loader(path: Addresses, **options: Any) -> "Loader":
 
         train = cropfeed.torch.train_loader("data/x4", crop=192, batch_size=16)
 
-    Each iteration is a new epoch, of which each rank gets its own part. With `epochs=None` it is endless.
+    Each iteration is a new epoch, of which each rank gets its own part. With `epochs=None` it is endless,
+    which is the default with a `schedule`.
     """
+    if options.get("schedule"):
+        options.setdefault("epochs", None)
     checked = TorchTrainOptions(**options)
     filler = make_filler(open_for(path, checked), checked, shares_remainder=True, converts_later=bool(checked.device))
     return Loader(_Examples(_Tensors(filler, checked.device)))

@@ -10,7 +10,7 @@ from making import write_images
 from oracle import EVERYTHING, assert_batch_is_right, same
 
 import cropfeed
-from cropfeed.loader.schedule import examples_at
+from cropfeed.loader.sampling.order import examples_at
 
 SEEDS = st.integers(0, 2**32)
 BATCH_SIZES = st.integers(1, 9)

@@ -1,0 +1,199 @@
+"""Makes the images of a batch: stored, resized from the target, or degraded."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from cropfeed.errors import Error
+from cropfeed.loader.crops import BatchWriter, DecodingFailed
+from cropfeed.loader.degrade import Degrader
+from cropfeed.loader.making import Arrays, Make
+from cropfeed.loader.making.resized import RESIZED_INPUT, Reader, open_reader
+from cropfeed.loader.mixture import Mixture
+from cropfeed.loader.outputs import IMAGE_NAMES, WHITE, ArraySpec, DType, FrameChoice, ImageFormat
+from cropfeed.loader.sampling.samples import Outline, Samples
+from cropfeed.loader.settings import LoaderSettings
+from cropfeed.records.manifest import Manifest
+from cropfeed.transforms.degrade.chain import Draws
+
+_FIRST = slice(0, 1)
+
+
+class _CroppedOutput(NamedTuple):
+    """An output that is not degraded."""
+
+    role: str
+    frames: list[int] | None
+    """Its places in the window, or None for all."""
+    writer: BatchWriter
+
+
+class _Plan(NamedTuple):
+    samples: Samples
+    readers: dict[str, Reader]
+    degrader: Degrader | None
+    draws: dict[str, Draws]
+
+
+def chosen_frames(choice: FrameChoice, form: ImageFormat) -> tuple[list[int] | None, ImageFormat]:
+    """Returns the places in the window, and the format in which they are stacked."""
+    if isinstance(choice, int):
+        return [choice], form._replace(stack="channels")
+    return None if choice is None else list(choice), form
+
+
+def _has_given_input(manifest: Manifest) -> bool:
+    """Whether a dataset stores inputs that are not just its targets made smaller."""
+    is_shrunk = manifest.recipe == "sr" or (
+        manifest.is_video and not manifest.is_warped and not any("input" in one.pairing for one in manifest.sources)
+    )
+    return "input" in manifest.channels and not is_shrunk
+
+
+def input_role(mixture: Mixture, settings: LoaderSettings) -> str | None:
+    """Returns the role that an input without a degradation is read from, if there is one."""
+    manifest = mixture.manifest
+    if settings.scale == manifest.scale and not settings.scale_range and "input" in manifest.channels:
+        if not settings.rescale:
+            return "input"
+        asked = f"rescale={settings.rescale}"
+    else:
+        asked = f"scale={settings.scale_range or settings.scale}"
+    for one in mixture.datasets:
+        if _has_given_input(one.manifest):
+            raise Error(
+                f"{asked} needs an input that is made from the target, but {one.storage.root} has inputs of its own, "
+                f"at scale {manifest.scale}. Leave it out, or make the input with degrade."
+            )
+    if settings.scale > 1 or settings.scale_range:
+        return RESIZED_INPUT
+    return "target" if settings.degrade is not None or "input" in manifest.channels else None
+
+
+class ImageMaker:
+    """Makes the wanted images for datasets that have the same roles and the same degradation."""
+
+    def __init__(self, mixture: Mixture, settings: LoaderSettings, outline: Outline, wanted: set[str]) -> None:
+        self._mixture, self._settings, self._outline = mixture, settings, outline
+        self._degraded = [name for name in ("input", "input2") if name in wanted and settings.degrade]
+        self._reports = bool(settings.degrade) and "info" in wanted
+        self.unconverted: dict[str, ImageFormat] = {}
+        """The outputs that keep their stored integers, each with the format that the front end must give it."""
+        self._cropped = {name: self._cropped_output(name, role) for name, role in self._roles(wanted).items()}
+        self._frames_read = self._frames_by_role()
+        self._windows: dict[str, int] = {}
+        """For each role whose tiles the batch kernel decodes, how many crops that needs at once."""
+        # Degradations use each crop several times, so then all the crops are decoded first.
+        for role, _, writer in () if self._degraded else self._cropped.values():
+            needed = len(self._frames_read[role] or range(settings.frames)) if writer.window > 1 else 1
+            self._windows[role] = max(needed, self._windows.get(role, 1))
+        self._degraders: dict[int, Degrader] = {}
+        """There is one for each length of window."""
+        self.specs = self._specs(self._plan(outline.firsts[0]))
+
+    def _roles(self, wanted: set[str]) -> dict[str, str]:
+        """Returns the role that each wanted output without a degradation is read from."""
+        settings = self._settings
+        roles = {"target": "target" if "target" in self._mixture.manifest.channels else None}
+        if not settings.degrade and wanted & {"input", "input2"}:
+            roles["input"] = input_role(self._mixture, settings)
+            roles["input2"] = roles["input"] if settings.degrade is not None else None
+        return {name: role for name in IMAGE_NAMES if name in wanted and (role := roles.get(name))}
+
+    def _cropped_output(self, name: str, role: str) -> _CroppedOutput:
+        mixture, settings = self._mixture, self._settings
+        choice = settings.target_frames if name == "target" else settings.input_frames
+        frames, form = chosen_frames(choice, settings.formats["target" if name == "target" else "input"])
+        itemsize, *other_itemsizes = mixture.itemsizes
+        if settings.converts_later and form.dtype not in WHITE and not other_itemsizes:
+            self.unconverted[name] = form
+            stored: DType = "uint8" if itemsize == 1 else "uint16"
+            form = form._replace(dtype=stored, levels=((0,), (WHITE[stored],)))
+        channels = mixture.manifest.channels["input" if role == "input" else "target"]
+        count = len(frames) if frames else self._outline.frames
+        writer = BatchWriter(channels, mixture.itemsizes, form, count, settings.swaps_colours)
+        return _CroppedOutput(role, frames, writer)
+
+    def _frames_by_role(self) -> dict[str, list[int] | None]:
+        """Each role is read once, with all the frames that any output needs."""
+        read: dict[str, list[int] | None] = {"target": None} if self._degraded else {}
+        for role, frames, _ in self._cropped.values():
+            others = read.get(role, [])
+            read[role] = None if frames is None or others is None else sorted({*frames, *others})
+        return read
+
+    def _size(self, role: str, size: tuple[int, int] | None) -> tuple[int, int] | None:
+        """Returns the size of a role's crop, given the target's."""
+        settings = self._settings
+        if role == "target":
+            return size
+        if settings.scale_range:
+            return settings.input_crop
+        return size and (size[0] // settings.scale, size[1] // settings.scale)
+
+    def _specs(self, first: _Plan) -> dict[str, ArraySpec]:
+        size, frames = self._outline.size, self._outline.frames
+        specs = {
+            name: output.writer.spec(None, *self._size(output.role, size) or (None, None))
+            for name, output in self._cropped.items()
+        }
+        for name in self._degraded if first.degrader else ():
+            spec = first.degrader.spec(None, size is not None)
+            specs[name] = spec if frames else spec._replace(shape=(None, None, *spec.shape[2:]))
+        return specs | {path: ArraySpec.of(values) for path, values in self._parameters(first, _FIRST).items()}
+
+    def plan(self, samples: Samples) -> Make:
+        return partial(self._make, self._plan(samples))
+
+    def _plan(self, samples: Samples) -> _Plan:
+        boxes, degrader, draws = dict.fromkeys(self._frames_read, samples.boxes), None, {}
+        frames = samples.rows.shape[1]
+        if self._degraded or self._reports:
+            degrader = self._degraders.get(frames) or Degrader(replace(self._settings, frames=frames), self._mixture)
+            names = sorted({"input", *self._degraded})
+            draws = {name: degrader.draw(samples, IMAGE_NAMES.index(name)) for name in names}
+        if self._degraded:
+            boxes["target"] = samples.boxes_with_margins(np.max([one.margins[0] for one in draws.values()], axis=0))
+        readers = {
+            role: open_reader(self._mixture, self._settings, samples, role, read or slice(None), boxes[role])
+            for role, read in self._frames_read.items()
+        }
+        if degrader and frames not in self._degraders:
+            if self._degraded:
+                degrader.learn_shape(readers["target"].read(_FIRST), samples, draws["input"])
+            self._degraders[frames] = degrader
+        return _Plan(samples, readers, degrader, draws)
+
+    def _make(self, plan: _Plan, part: slice) -> Arrays:
+        try:
+            images = self._images(plan, part, self._windows)
+        except DecodingFailed:
+            images = self._images(plan, part, {})
+        return images | self._parameters(plan, part) if self._reports else images
+
+    def _images(self, plan: _Plan, part: slice, windows: dict[str, int]) -> Arrays:
+        samples, readers, degrader, draws = plan
+        crops = {role: reader.read(part, windows.get(role)) for role, reader in readers.items()}
+        size, arrays = samples.served_size(part.start), {}
+        for name, (role, frames, writer) in self._cropped.items():
+            table = crops[role].narrowed(samples.boxes[part]) if self._degraded else crops[role].table
+            if frames and frames != (read := self._frames_read[role]):
+                table = table[:, [read.index(frame) for frame in frames] if read else frames]
+            if role == "target" and self._settings.scale_range and len(table) > 1:
+                sizes = map(samples.served_size, range(part.start, part.stop))
+                arrays[name] = [writer.write(one[None], *own)[0] for one, own in zip(table, sizes, strict=True)]
+            else:
+                arrays[name] = writer.write(table, *self._size(role, size) or size)
+        for name in self._degraded if degrader else ():
+            arrays[name] = degrader.make(crops["target"], samples, part, bool(self._outline.size), draws[name])
+        return arrays
+
+    def _parameters(self, plan: _Plan, part: slice) -> Arrays:
+        return {
+            f"info/{name.replace('input', 'parameters')}/{label}": values
+            for name, draws in plan.draws.items()
+            if self._reports and plan.degrader
+            for label, values in plan.degrader.chain.report(draws, part).items()
+        }

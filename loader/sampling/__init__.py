@@ -1,0 +1,1 @@
+"""Decides what each sample shows, without reading a pixel."""
