@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, TextIO
 
@@ -72,3 +72,12 @@ class ProgressBar:
         elif now > self._last_line + _SECONDS_BETWEEN_LINES:
             self._last_line = now
             print(text, file=sys.stderr)
+
+
+def values_text(types: Mapping[str, str]) -> str:
+    """Lists named values with their types.
+
+    >>> values_text({"ratio": "float32", "id": "text"})
+    'id (text), ratio (float32)'
+    """
+    return ", ".join(f"{name} ({kind})" for name, kind in sorted(types.items()))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cropfeed.cli.display import say, say_rows
+from cropfeed.cli.display import say, say_rows, values_text
 from cropfeed.cli.loading import CONVERT_TO_TILES
 from cropfeed.loader.mixture import read_manifests
 from cropfeed.messages import command_arguments, size_text
@@ -29,7 +29,8 @@ def show_dataset(out: str, as_json: bool) -> None:
         f"{role} ({channels} channel{'s' * (channels > 1)})" for role, channels in manifest.channels.items()
     )
     say(f"{dataset.storage.root}: recipe {manifest.recipe}, scale {manifest.scale}; stores {roles}")
-    header = ("split", "examples", "size", "shards", "encoding", "bits", "target width", "target height")
+    role = manifest.main_role
+    header = ("split", "examples", "size", "shards", "encoding", "bits", f"{role} width", f"{role} height")
     say_rows([header, *(_row(name, split) for name, split in splits.items())])
     if any(split.has_old_tiles for split in manifest.splits.values()):
         say(f"Tiles of format version 1 are slow to read. Run {CONVERT_TO_TILES}.")
@@ -37,6 +38,9 @@ def show_dataset(out: str, as_json: bool) -> None:
         windows = ", ".join(f"{count:,} of {frames}" for frames, count in split["windows"].items())
         counts = ", ".join(f"{split[f'{kind}s']:,} {kind}(s)" for kind in ("clip", "cut", "gap"))
         say(f"{name}: {counts}; windows: {windows} frames")
+    for name, split in splits.items():
+        if split["values"]:
+            say(f"{name} has the named values {values_text(split['values'])}")
     for source in manifest.sources:
         say(f"{', '.join(source.splits)} from {shlex.join(_arguments_of(manifest.recipe, source))}")
         if source.dropped_small:
@@ -57,13 +61,14 @@ def _arguments_of(recipe: str, source: Provenance) -> Iterator[str]:
 
 
 def _describe(split: SplitReader) -> dict[str, Any]:
-    entry = split.entry
-    sides = {side: np.percentile(split.index.rows[f"target/{side}"], [0, 50, 100]) for side in ("width", "height")}
+    entry, role = split.entry, split.manifest.main_role
+    sides = {side: np.percentile(split.index.rows[f"{role}/{side}"], [0, 50, 100]) for side in ("width", "height")}
     return (_describe_video(split) if split.manifest.is_video else {}) | {
         "examples": entry.examples,
         "bytes": entry.bytes,
         "shards": len(entry.shards),
         "encoding": entry.encoding,
+        "values": split.value_types,
         "bits": sorted(8 * size for size in split.itemsizes),
         **{side: dict(zip(("min", "median", "max"), map(int, found), strict=True)) for side, found in sides.items()},
     }

@@ -16,7 +16,7 @@ from cropfeed.errors import Error, explain_os_errors
 from cropfeed.loader.evaluation.scores import Score, Scores, result_names, score_example
 from cropfeed.loader.mixture import Mixture, read_manifests
 from cropfeed.pipelines.sources.listing import is_hidden, suffix_of
-from cropfeed.pipelines.sources.templates import composed
+from cropfeed.records.templates import composed
 from cropfeed.storage.addresses import safe_to_show
 from cropfeed.storage.local import LocalStorage
 from cropfeed.transforms.codecs.decode import IMAGE_SUFFIXES

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cropfeed.records.index import key_hash
+from cropfeed.records.index import Value, key_hash
 from cropfeed.storage.base import File
 from cropfeed.transforms.image import Image, widen
 
@@ -42,6 +42,8 @@ class Example(NamedTuple):
     raw_bytes: int = 0
     shortest_side: int = 0
     frame: Frame | None = None
+    values: tuple[Value, ...] = ()
+    """The named values to store, in the order of the job's `value_types`."""
 
     @property
     def order(self) -> tuple[str, int]:
@@ -82,11 +84,13 @@ class ExampleImages:
     has_several_frames: bool = False
     was_composited: bool = False
     ends_scene: bool = False
+    has_target: bool = True
+    """If it is False, `target` has no pixels, and only the size that a target would have."""
 
     @property
     def names(self) -> list[str]:
         """What messages call the inputs and the target."""
-        paths = [file.path for file in self.example.files]
+        paths = [file.path for file in self.example.files] + ["its target"] * (not self.has_target)
         return paths if len(paths) == len(self.inputs) + 1 else [*["its input"] * len(self.inputs), "its target"]
 
     def with_inputs(self, inputs: list[Image]) -> "ExampleImages":
@@ -109,12 +113,12 @@ class ExampleImages:
         if not self.inputs:
             return {"target": self.target}
         stacked = self.inputs[0] if len(self.inputs) == 1 else np.dstack(self.inputs_of_one_depth())
-        return {"input": stacked, "target": self.target}
+        return {"input": stacked, "target": self.target} if self.has_target else {"input": stacked}
 
     def raw_bytes(self, channels: dict[str, int]) -> int:
         """The size of its pixels when they are stored with these channels for each role."""
         deepest = max(self.inputs or [self.target], key=lambda image: image.itemsize)
-        return self.target.nbytes + deepest.nbytes // deepest.shape[2] * channels.get("input", 0)
+        return self.target.nbytes * self.has_target + deepest.nbytes // deepest.shape[2] * channels.get("input", 0)
 
 
 def image_without_pixels(height: int, width: int, channels: int, itemsize: int) -> Image:

@@ -1,26 +1,43 @@
-"""The index of a split or of one shard: an NPY table with a row per example, followed by the keys."""
+"""The index of a split or of one shard: an NPY table with a row per example, followed by the keys and texts."""
 
 import hashlib
 import io
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.lib import format as npy
 
 from cropfeed.transforms.codecs.npy import parse_header
 
+Value = int | float | str
+ValueType = Literal["int64", "float32", "text"]
+
+_VALUE_COLUMNS: dict[ValueType, str] = {"int64": "<i8", "float32": "<f4", "text": "<u4"}
+"""The column of texts has their lengths. Their bytes follow those of the example's key."""
 _ROLE_COLUMNS = {"offset": "<u8", "length": "<u8", "height": "<u4", "width": "<u4", "itemsize": "u1"}
 _FRAME_COLUMNS = [("clip", "<u8"), ("frame", "<u8"), ("ends_scene", "u1")]
 _LONGEST_HEADER = 4096
 _ALL = slice(None)
 
 
-def row_type(roles: Iterable[str], is_video: bool) -> np.dtype:
+def value_columns(types: Mapping[str, ValueType]) -> dict[ValueType, list[str]]:
+    """The values of one type share a column, in the order of their names.
+
+    >>> value_columns({"ratio": "float32", "iso": "int64", "f": "float32"})
+    {'int64': ['iso'], 'float32': ['f', 'ratio']}
+    """
+    return {kind: own for kind in _VALUE_COLUMNS if (own := sorted(name for name in types if types[name] == kind))}
+
+
+def row_type(roles: Iterable[str], is_video: bool, value_types: Mapping[str, ValueType] | None = None) -> np.dtype:
     by_role = [(f"{role}/{column}", kind) for role in roles for column, kind in _ROLE_COLUMNS.items()]
     of_frames = _FRAME_COLUMNS if is_video else []
-    return np.dtype([("shard", "<u4"), ("key_start", "<u8"), ("key_length", "<u4"), *by_role, *of_frames])
+    columns = value_columns(value_types or {})
+    values = [(f"values/{kind}", _VALUE_COLUMNS[kind], (len(names),)) for kind, names in columns.items()]
+    return np.dtype([("shard", "<u4"), ("key_start", "<u8"), ("key_length", "<u4"), *by_role, *of_frames, *values])
 
 
 def continues(earlier: np.ndarray, later: np.ndarray, frame_step: int) -> np.ndarray:
@@ -33,7 +50,7 @@ def continues(earlier: np.ndarray, later: np.ndarray, frame_step: int) -> np.nda
         return np.ones(len(later), bool)
     result = (later["frame"] == earlier["frame"] + frame_step) & (earlier["ends_scene"] == 0)
     for column in columns:
-        if column in ("clip", "target/height", "target/width") or column.endswith("/itemsize"):
+        if column == "clip" or column.endswith(("/height", "/width", "/itemsize")):
             result &= later[column] == earlier[column]
     return result
 
@@ -79,8 +96,17 @@ class Index:
         return self.keys(slice(example, example + 1))[0]
 
     def keys(self, examples: slice | np.ndarray = _ALL) -> list[str]:
-        rows, text = self.rows[examples], self.key_text.data
-        places = zip(rows["key_start"].tolist(), rows["key_length"].tolist(), strict=True)
+        rows = self.rows[examples]
+        return self._decoded(rows["key_start"], rows["key_length"])
+
+    def texts(self, examples: np.ndarray, number: int) -> list[str]:
+        """Gives the value at this place in the column of texts, for each example."""
+        rows = self.rows[examples]
+        lengths = rows["values/text"]
+        return self._decoded(rows["key_start"] + rows["key_length"] + lengths[:, :number].sum(1), lengths[:, number])
+
+    def _decoded(self, starts: np.ndarray, lengths: np.ndarray) -> list[str]:
+        text, places = self.key_text.data, zip(starts.tolist(), lengths.tolist(), strict=True)
         return [str(text[start : start + length], "utf-8", "surrogateescape") for start, length in places]
 
 

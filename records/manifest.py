@@ -3,11 +3,12 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from cropfeed.errors import DamagedDataset, Error
 from cropfeed.messages import option
+from cropfeed.records.index import ValueType
 from cropfeed.storage.base import Storage
 
 MANIFEST = "manifest.json"
@@ -51,6 +52,8 @@ class Split:
     encoding: str
     index: IndexFile
     shards: list[Shard]
+    values: dict[str, ValueType] = field(default_factory=dict)
+    """The named values that its records and its index hold."""
 
     def file_names(self) -> list[str]:
         return [self.index.name, *(shard.name for shard in self.shards)]
@@ -111,14 +114,30 @@ class Manifest:
         return self.recipe == VIDEO
 
     @property
+    def has_target(self) -> bool:
+        """A dataset of inputs alone has none. Its `scale` is that of the results which a model should give."""
+        return "target" in self.channels
+
+    @property
+    def main_role(self) -> str:
+        """The role that stands for an example: the target, if there is one."""
+        return "target" if self.has_target else "input"
+
+    @property
     def is_warped(self) -> bool:
         """Whether each frame's input is already a whole window of aligned frames."""
         return self.is_video and bool(self.sources[0].options.get("warp"))
 
     @property
+    def keeps_channels(self) -> bool:
+        """Whether channels are what the files had, and so need not be colours."""
+        return any(source.options.get("channels") == "keep" for source in self.sources)
+
+    @property
     def format_version(self) -> int:
         """The oldest version that can describe the dataset, so that as many readers as possible can open it."""
-        return 2 if any(split.encoding == "tiles" for split in self.splits.values()) else 1
+        is_newer = any(split.encoding == "tiles" or split.values for split in self.splits.values())
+        return 2 if is_newer or not self.has_target or self.keeps_channels else 1
 
     def file_names(self) -> set[str]:
         return {name for split in self.splits.values() for name in split.file_names()}
@@ -130,6 +149,9 @@ class Manifest:
         # The selection goes inside `pairing`, since the first readers of this format refuse an unknown field.
         for source in content["sources"]:
             source["pairing"]["selection"] = source.pop("selection")
+        for split in content["splits"].values():
+            if not split["values"]:
+                del split["values"]
         return json.dumps({**content, "checksum": digest_of_json(content)}, indent=1).encode() + b"\n"
 
     @classmethod

@@ -15,7 +15,7 @@ import numpy as np
 from cropfeed.errors import Error, explain_os_errors
 from cropfeed.messages import option
 from cropfeed.records import statistics
-from cropfeed.records.index import Index, join_indexes
+from cropfeed.records.index import Index, ValueType, join_indexes
 from cropfeed.records.manifest import MANIFEST, OWN_FOLDER, IndexFile, Manifest, Shard, Split, digest
 from cropfeed.records.replaced import ReplacedFiles, replaced_path, replaced_statistics_path
 from cropfeed.records.tfrecord import crc32c
@@ -181,7 +181,9 @@ class Output:
             lambda receipt: self._load_receipt(receipt.split, receipt.fingerprint)[1], receipts, _RECEIPTS_READ_AT_ONCE
         )
 
-    def publish_index(self, split: str, encoding: str, receipts: list[Receipt]) -> Split:
+    def publish_index(
+        self, split: str, encoding: str, receipts: list[Receipt], values: dict[str, ValueType] | None = None
+    ) -> Split:
         """Joins the indexes of a split's shards, which must come in key order."""
         shards = [receipt.shard for receipt in receipts]
         examples = sum(shard.examples for shard in shards)
@@ -191,7 +193,7 @@ class Output:
             for chunk in join_indexes(self.indexes_of(receipts), examples):
                 file.write(chunk)
                 size, crc = size + len(chunk), crc32c([chunk], crc)
-        return Split(examples, encoding, IndexFile(name, size, crc), shards)
+        return Split(examples, encoding, IndexFile(name, size, crc), shards, values or {})
 
     @contextmanager
     def publishing(self, name: str) -> Iterator[BinaryIO]:

@@ -10,11 +10,12 @@ from cropfeed.errors import DamagedDataset, Error, explain_os_errors
 from cropfeed.records import tfrecord
 from cropfeed.records.crops import SLACK, CropPixels, DamagedBytes, crops_of
 from cropfeed.records.encodings import READERS, StoredRole
-from cropfeed.records.index import Index, continues, row_type
+from cropfeed.records.index import Index, ValueType, continues, row_type
 from cropfeed.records.manifest import Manifest, Split
 from cropfeed.records.memory import Memory
 from cropfeed.records.shard_bytes import MappedShards, RefusedFile, RemoteShards, ShardBytes, UnusableFile
 from cropfeed.records.tfrecord import FOOTER_BYTES
+from cropfeed.records.values import NamedValues
 from cropfeed.storage.base import Storage
 from cropfeed.storage.cache import BlockCache
 from cropfeed.transforms.codecs.decode import Decoding
@@ -42,7 +43,8 @@ class SplitReader:
         self.entry = manifest.splits[name]
         if self.entry.encoding not in READERS:
             raise Error(f"{storage.root} has the encoding {self.entry.encoding!r}, which is newer. Upgrade cropfeed.")
-        (options,) = (source.options for source in manifest.sources if name in source.splits)
+        (self._source,) = (source for source in manifest.sources if name in source.splits)
+        options = self._source.options
         self._every = options.get("every", 1)
         decoding = Decoding(options.get("grey", False), options["alpha"], options.get("float_range"))
         with self._naming_damage():
@@ -71,7 +73,26 @@ class SplitReader:
         )
 
     def shortest_side(self) -> int:
-        return int(min(self.index.rows["target/height"].min(), self.index.rows["target/width"].min()))
+        return int(min(side.min() for side in self.target_sides(self.index.rows)))
+
+    def target_sides(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the heights and widths of the targets in rows of the index, or those that they would have."""
+        if self.manifest.has_target:
+            return rows["target/height"], rows["target/width"]
+        return rows["input/height"] * self.manifest.scale, rows["input/width"] * self.manifest.scale
+
+    @cached_property
+    def _values(self) -> NamedValues:
+        return NamedValues(self.index, self.entry.values, self._source)
+
+    @property
+    def value_types(self) -> dict[str, ValueType]:
+        """The names of the values that each example has, and their types."""
+        return self._values.types
+
+    def values(self, name: str, examples: np.ndarray) -> np.ndarray:
+        """Returns a named value for each of these rows, as int64, as float32, or as objects of the type `str`."""
+        return self._values.read(name, examples)
 
     def runs(self, alike: Callable[[np.ndarray, np.ndarray], np.ndarray | bool]) -> tuple[np.ndarray, np.ndarray]:
         """Returns the first row and the length of each run in which every row is `alike` the one before it.
@@ -145,7 +166,8 @@ class SplitReader:
             index = Index.parse(self.shards.index)
         except ValueError as error:
             raise UnusableFile(self.entry.index.name, f"is damaged: {error}") from error
-        if index.rows.dtype != row_type(self.manifest.channels, self.manifest.is_video) or len(index.rows) != len(self):
+        columns = row_type(self.manifest.channels, self.manifest.is_video, self.entry.values)
+        if index.rows.dtype != columns or len(index.rows) != len(self):
             raise UnusableFile(self.entry.index.name, "is damaged: it belongs to another dataset")
         return index
 
@@ -163,10 +185,10 @@ class SplitReader:
                 offset, length, itemsize = (rows[f"{role}/{column}"] for column in ("offset", "length", "itemsize"))
                 sound &= (offset <= room) & (length <= room - offset) & ((itemsize == 1) | (itemsize == 2))
                 size = itemsize.astype(np.uint64) * channels
-                for side in ("height", "width"):
+                for side, of_target in zip(("height", "width"), self.target_sides(rows), strict=True):
                     pixels = rows[f"{role}/{side}"].astype(np.uint64)
                     scale = self.manifest.scale if role == "input" else 1
-                    sound &= (pixels > 0) & (pixels < _LONGEST_SIDE) & (pixels * scale == rows[f"target/{side}"])
+                    sound &= (pixels > 0) & (pixels < _LONGEST_SIDE) & (pixels * scale == of_target)
                     size *= pixels
                 sound &= length == size if self.entry.encoding == "raw" else length > 0
                 itemsizes |= {int(itemsize.min()), int(itemsize.max())}

@@ -62,11 +62,11 @@ def find_records(file: BinaryIO, size: int) -> Iterator[tuple[int, int]]:
         start += length
 
 
-Feature = Buffer | list[int]
+Feature = Buffer | list[int] | float
 ParsedFeature = list[memoryview] | list[int]
 
 _DELIMITED = 2
-_BYTES_LIST, _INT64_LIST = 1, 3
+_BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
 
 
 def _varint(value: int) -> bytes:
@@ -91,14 +91,18 @@ def serialize(features: dict[str, Feature]) -> tuple[list[Buffer], dict[str, int
     offsets = {}
     position = 0
     for name, feature in features.items():
-        kind, value = _BYTES_LIST, feature
-        if isinstance(value, list):
-            kind, value = _INT64_LIST, b"".join(map(_varint, value))
+        value: Buffer
+        if isinstance(feature, list):
+            kind, value = _INT64_LIST, b"".join(_varint(number % 2**64) for number in feature)
+        elif isinstance(feature, float):
+            kind, value = _FLOAT_LIST, struct.pack("<f", feature)
+        else:
+            kind, value = _BYTES_LIST, feature
         # The value is wrapped in its list, then in a Feature, and then in a map entry.
         head = b""
         for field in (1, kind, 2):
             head = _opening(field, len(head) + len(value)) + head
-        head = _opening(1, len(name)) + name.encode() + head
+        head = _opening(1, len(name.encode())) + name.encode() + head
         head = _opening(1, len(head) + len(value)) + head
         buffers += [head, value]
         offsets[name] = position + len(head)

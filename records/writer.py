@@ -1,12 +1,13 @@
 """Writes examples as one TFRecord shard, and notes where their pixels lie."""
 
+from collections.abc import Mapping
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from cropfeed.records import tfrecord
 from cropfeed.records.encodings import WRITERS, ImageToStore
-from cropfeed.records.index import Index, hash64, key_bytes, row_type
+from cropfeed.records.index import Index, Value, ValueType, hash64, key_bytes, row_type, value_columns
 from cropfeed.records.manifest import Shard, digest
 from cropfeed.transforms.codecs.decode import Decoding
 from cropfeed.transforms.image import Image
@@ -20,6 +21,7 @@ class Record(NamedTuple):
     key: bytes
     buffers: list[tfrecord.Buffer]
     columns: dict[str, int]
+    values: Mapping[str, Value]
 
 
 class FramePlace(NamedTuple):
@@ -35,6 +37,7 @@ def make_record(
     encoding: str,
     decoding: Decoding,
     place: FramePlace | None = None,
+    values: Mapping[str, Value] | None = None,
 ) -> Record:
     """Encodes one example. It does not depend on its position in the shard, so threads can do this in any order.
 
@@ -45,6 +48,10 @@ def make_record(
     if place:
         features |= {"clip": key_bytes(place.clip), "frame": [place.number], "ends_scene": [int(place.ends_scene)]}
         columns |= {"clip": hash64(place.clip), "frame": place.number, "ends_scene": place.ends_scene}
+    for name, value in sorted((values or {}).items()):
+        features[f"values/{name}"] = (
+            key_bytes(value) if isinstance(value, str) else value if isinstance(value, float) else [value]
+        )
     for role, image in images.items():
         pixels = WRITERS[encoding](ImageToStore(image, role, key_bytes(key), files.get(role), decoding))
         features |= {
@@ -57,23 +64,39 @@ def make_record(
         columns |= {f"{role}/{column}": value for column, value in sizes.items()}
     payload, offsets = tfrecord.serialize(features)
     columns |= {f"{role}/offset": tfrecord.HEADER_BYTES + offsets[f"{role}/pixels"] for role in images}
-    return Record(key_bytes(key), tfrecord.frame(payload), columns)
+    return Record(key_bytes(key), tfrecord.frame(payload), columns, values or {})
 
 
 class ShardWriter:
-    def __init__(self, file: BinaryIO, roles: list[str], is_video: bool = False) -> None:
+    def __init__(
+        self,
+        file: BinaryIO,
+        roles: list[str],
+        is_video: bool = False,
+        value_types: Mapping[str, ValueType] | None = None,
+    ) -> None:
         self._file = file
-        self._row_type = row_type(roles, is_video)
-        self._rows: list[tuple[int, ...]] = []
+        self._row_type = row_type(roles, is_video, value_types)
+        self._value_columns = value_columns(value_types or {})
+        self._rows: list[tuple[object, ...]] = []
         self._keys = bytearray()
         self._checksums = bytearray()
         self._bytes = 0
 
     def add(self, record: Record) -> None:
-        row = {name: value + self._bytes * name.endswith("/offset") for name, value in record.columns.items()}
+        row: dict[str, object] = {
+            name: value + self._bytes * name.endswith("/offset") for name, value in record.columns.items()
+        }
         row |= {"shard": 0, "key_start": len(self._keys), "key_length": len(record.key)}
-        self._rows.append(tuple(row[name] for name in self._row_type.names or ()))
         self._keys += record.key
+        for kind, names in self._value_columns.items():
+            values = [record.values[name] for name in names]
+            if kind == "text":
+                texts = [key_bytes(str(value)) for value in values]
+                self._keys += b"".join(texts)
+                values = [len(text) for text in texts]
+            row[f"values/{kind}"] = values
+        self._rows.append(tuple(row[name] for name in self._row_type.names or ()))
         self._checksums += bytes(record.buffers[-1])
         self._file.writelines(record.buffers)  # type: ignore[arg-type]
         self._bytes += sum(map(len, record.buffers))

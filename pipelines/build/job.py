@@ -1,7 +1,7 @@
 """The description of one build, which the launching process makes and every worker is sent."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from cropfeed.errors import Error
@@ -11,6 +11,8 @@ from cropfeed.pipelines.side_files import SideFiles
 from cropfeed.pipelines.sources import lists
 from cropfeed.pipelines.sources.base import Source
 from cropfeed.pipelines.sources.choose import SourceRequest
+from cropfeed.pipelines.sources.tables import read_table
+from cropfeed.records.index import ValueType
 from cropfeed.records.output import Output
 from cropfeed.runners.worker_errors import WorkerErrors
 from cropfeed.storage.addresses import Address
@@ -42,12 +44,15 @@ class BuildJob:
     """OUT holds a dataset already."""
     has_lists: bool = False
     """Examples must be matched against lists, either this run's or what the earlier run excluded."""
+    value_types: dict[str, ValueType] = field(default_factory=dict)
+    """The names and types of each `Example.values`."""
 
     @property
     def channels(self) -> dict[str, int]:
         """The number of channels in each stored role."""
-        each, inputs = self.source.decoding.channels, self.recipe.stored_inputs(self.source.input_count, self.options)
-        return ({"input": each * inputs} if inputs else {}) | {"target": each}
+        each, no_target = self.source.decoding.channels, self.options.no_target
+        inputs = self.recipe.stored_inputs(self.source.input_count + no_target, self.options)
+        return ({"input": each * inputs} if inputs else {}) | ({} if no_target else {"target": each})
 
     def encoding_for(self, raw_bytes: int) -> str:
         """The encoding of the shards, if all the examples together have this many bytes of pixels."""
@@ -57,7 +62,8 @@ class BuildJob:
 
     def shard_settings(self, encoding: str) -> list[Any]:
         """Everything but the files that a shard's bytes depend on."""
-        return [PIXELS_VERSION, self.recipe.name, self.options.that_change("pixels") | _ENCODING_SETTINGS[encoding]]
+        options = self.options.that_change("pixels") | _ENCODING_SETTINGS[encoding]
+        return [PIXELS_VERSION, self.recipe.name, options, *self.value_types.items()]
 
 
 def describe_job(
@@ -74,11 +80,15 @@ def describe_job(
     output = Output(storage_at(out))
     output.check_ownership()
     side_files = SideFiles(storage_at(scratch) if options.dry_run else output.storage)
-    lines = {"list": lists.read_lines("list", options.list)} if options.list else {}
+    files = lists.ListFiles(os.fsdecode(source), output.storage)
+    options = files.located(options)
+    lines = {"list": lists.read_lines("list", options.list, files)} if options.list else {}
     if options.exclude_files:
-        lines["exclude"] = [line for path in options.exclude_files for line in lists.read_lines("exclude", path)]
-    pairs = lists.read_pairs(options.pairs) if options.pairs else None
+        lines["exclude"] = [line for path in options.exclude_files for line in lists.read_lines("exclude", path, files)]
+    table = read_table(files.text("pairs", options.pairs), options) if options.pairs else None
+    pairs = table.paths if table else None
     found = recipe.source(SourceRequest(os.fsdecode(source), output.storage, options, pairs, side_files.file("pairs")))
     errors = WorkerErrors(side_files.file("error"))
-    job = BuildJob(recipe, options, found, output, side_files, errors, has_lists=bool(lines))
-    return job, {"lists": lines, "pairs": pairs}
+    value_types = dict((table or found).value_types)
+    job = BuildJob(recipe, options, found, output, side_files, errors, has_lists=bool(lines), value_types=value_types)
+    return job, {"lists": lines, "pairs": table.rows() if table else None, "value_types": value_types}

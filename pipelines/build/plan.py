@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import AsSingleton, PCollection
@@ -87,8 +88,16 @@ def _divide_into_shards(group: tuple[tuple[str, str], Iterable[Chunk[Example]]],
             start, size, is_due = end, 0, False
 
 
+def _described(example: Example) -> list[Any]:
+    """The later fields count only where they are used, so that a new one does not outdate every shard."""
+    first = Example._fields.index("values")
+    later = zip(Example._fields[first:], example[first:], strict=True)
+    return [*example[:first], *((name, value) for name, value in later if value != Example._field_defaults[name])]
+
+
 def _plan(examples: list[Example], start: int, end: int, encoding: str, job: BuildJob) -> ShardPlan:
     reach = 1 if job.recipe.window_step(job.options) else 0
     before, own, after = examples[max(start - reach, 0) : start], examples[start:end], examples[end : end + reach]
-    fingerprint = digest_of_json([job.shard_settings(encoding), job.source.storage.root, before, own, after])
+    described = ([_described(example) for example in part] for part in (before, own, after))
+    fingerprint = digest_of_json([job.shard_settings(encoding), job.source.storage.root, *described])
     return ShardPlan(own[0].split or "", encoding, own, before, after, fingerprint)

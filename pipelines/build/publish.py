@@ -92,7 +92,7 @@ def _manifest(receipts: list[Receipt], decision: _Decision, job: BuildJob) -> Ma
     filled = [receipt for receipt in receipts if receipt.shard.examples]
     encoding = job.encoding_for(decision.counts.raw_bytes)
     splits = {
-        name: job.output.publish_index(name, encoding, [one for one in filled if one.split == name])
+        name: job.output.publish_index(name, encoding, [one for one in filled if one.split == name], job.value_types)
         for name in sorted({receipt.split for receipt in filled})
     }
     ours = Provenance(

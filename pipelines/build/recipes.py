@@ -47,10 +47,15 @@ class Recipe:
         for name in self.required:
             if name not in given:
                 raise Error(f"The recipe {self.name} needs {option(name)}, as in {option(name, 4)}.")
-        return replace(options, **{name: value for name, value in self.defaults.items() if name not in given})
+        if options.no_target and options.target:
+            raise Error(f"{option('no_target')} cannot go with {option('target')}. Give only {option('input')}.")
+        settled = {*given, *["target"] * options.no_target}
+        return replace(options, **{name: value for name, value in self.defaults.items() if name not in settled})
 
     def source(self, request: SourceRequest) -> Source:
-        return source_of_images(request, reads_input=self.takes("input"))
+        request = _with_last_input_as_target(request)
+        is_single = request.options.no_target and not request.options.input
+        return source_of_images(request, reads_input=self.takes("input") and not is_single)
 
     def stored_inputs(self, given_inputs: int, options: BuildOptions) -> int:
         """How many images are stacked in a stored input."""
@@ -69,6 +74,14 @@ class Recipe:
         return images
 
 
+def _with_last_input_as_target(request: SourceRequest) -> SourceRequest:
+    """With `no_target`, a source reads the last input in the target's place. `steps.as_inputs_alone` moves it back."""
+    options = request.options
+    if not (options.no_target and options.input):
+        return request
+    return request._replace(options=replace(options, input=options.input[:-1], target=options.input[-1]))
+
+
 class VideoRecipe(Recipe):
     """Its examples are frames, and each is stored once."""
 
@@ -76,7 +89,9 @@ class VideoRecipe(Recipe):
     libraries = ("av",)
 
     def source(self, request: SourceRequest) -> Source:
-        return source_of_frames(request)
+        if request.options.no_target and request.options.warp and len(request.options.input) > 1:
+            raise Error(f"{option('warp')} takes one {option('input')} at most.")
+        return source_of_frames(_with_last_input_as_target(request))
 
     def stored_inputs(self, given_inputs: int, options: BuildOptions) -> int:
         return 3 if options.warp else given_inputs or int(options.scale > 1)
@@ -99,18 +114,20 @@ RECIPES = {
             loader_defaults={"augment": ["hflip", "vflip", "rot90"]},
         ),
         Recipe(
-            "paired", ("input", "scale", "side_by_side", "pairs", "chop"), (steps.separate_halves, steps.align_target)
+            "paired",
+            ("input", "scale", "side_by_side", "pairs", "columns", "no_target", "chop"),
+            (steps.as_inputs_alone, steps.separate_halves, steps.align_target),
         ),
         Recipe(
             "triplets",
-            ("input", "scale", "chop", "warp"),
-            (steps.align_target, steps.warp_inputs),
+            ("input", "scale", "no_target", "chop", "warp"),
+            (steps.as_inputs_alone, steps.align_target, steps.warp_inputs),
             defaults={"input": ("{id}_prev.*", "{id}_frame.*", "{id}_nxt.*"), "target": "{id}_res.*", "scale": 2},
         ),
         VideoRecipe(
             VIDEO,
-            ("input", "scale", "chop", "warp", "every", "colour_matrix", "colour_range"),
-            (steps.align_or_shrink,),
+            ("input", "scale", "no_target", "chop", "warp", "every", "colour_matrix", "colour_range"),
+            (steps.as_inputs_alone, steps.align_or_shrink),
         ),
         Recipe(
             "denoise",

@@ -4,6 +4,7 @@ Each step is first called with sizes only, to find faults before anything is dec
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from cropfeed.errors import BadExample
 from cropfeed.messages import option
@@ -22,6 +23,21 @@ class TooSmall(Exception):
 
 def _size(image: Image) -> str:
     return f"{image.shape[1]}x{image.shape[0]}"
+
+
+def as_inputs_alone(images: ExampleImages, options: BuildOptions) -> ExampleImages:
+    """With `no_target`, what the source gives as the target is the last input."""
+    if not options.no_target:
+        return images
+    last, scale = images.target, options.scale
+    height, width, channels = (images.inputs or [last])[0].shape
+    return replace(
+        images,
+        inputs=[*images.inputs, last],
+        input_file=b"" if images.inputs else images.target_file,
+        target=image_without_pixels(height * scale, width * scale, channels, last.itemsize),
+        has_target=False,
+    )
 
 
 def shrink_into_input(images: ExampleImages, options: BuildOptions) -> ExampleImages:
@@ -53,7 +69,7 @@ def align_target(images: ExampleImages, options: BuildOptions) -> ExampleImages:
     """Chops the target to exactly `scale` times the input, at a place that the pixels agree with."""
     first, target, scale = images.inputs[0], images.target, options.scale
     for number, other in enumerate(images.inputs):
-        if other.shape != first.shape:
+        if other.shape[:2] != first.shape[:2]:
             names = images.names
             raise BadExample(f"{names[0]} is {_size(first)} but {names[number]} is {_size(other)}; inputs must agree")
     placement = Placement(images.inputs, target, scale)

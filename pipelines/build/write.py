@@ -116,7 +116,7 @@ def _write(plan: ShardPlan, job: BuildJob, threads: int | None) -> Receipt:
     bad: dict[Bad, None] = {}
     several_frames = composited = 0
     with job.output.storage.create(job.output.work_path(plan.fingerprint)) as file:
-        writer = ShardWriter(file, list(job.channels), job.recipe.has_frames)
+        writer = ShardWriter(file, list(job.channels), job.recipe.has_frames, job.value_types)
         for result in _encode_all(plan, job, threads):
             if isinstance(result, Bad):
                 bad[result] = None
@@ -173,5 +173,6 @@ def _encode(job: BuildJob, encoding: str, images: ExampleImages | Bad) -> _Encod
     key, frame = images.example.key, images.example.frame
     files = {"input": images.input_file, "target": images.target_file}
     place = FramePlace(frame.full_clip, frame.number, images.ends_scene) if frame else None
-    record = make_record(key, images.by_role(), files, encoding, job.source.decoding, place)
+    values = dict(zip(job.value_types, images.example.values, strict=False))
+    record = make_record(key, images.by_role(), files, encoding, job.source.decoding, place, values)
     return _Encoded(record, images.has_several_frames, images.was_composited)

@@ -53,7 +53,7 @@ def _commit(_: Any, published: Iterable[Receipt], job: ConvertJob) -> None:
     job.side_files.require_current()
     old = Manifest.read(output.storage)
     converted = {
-        name: output.publish_index(name, job.encoding, list(own))
+        name: output.publish_index(name, job.encoding, list(own), old.splits[name].values)
         for name, own in groupby(receipts, lambda receipt: receipt.split)
     }
     new = replace(old, splits=old.splits | converted)

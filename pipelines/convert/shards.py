@@ -67,12 +67,14 @@ def write_again(old: OldShard, job: ConvertJob, cores: int | None) -> Receipt:
         row = stored.index.rows[number]
         place = FramePlace(clips[int(row["clip"])], int(row["frame"]), bool(row["ends_scene"])) if is_video else None
         images = {role: stored.image(number, role) for role in channels}
-        return make_record(stored.index.key(number), images, {}, job.encoding, Decoding(), place)
+        values = {name: stored.values(name, np.array([number])).item() for name in stored.entry.values}
+        return make_record(stored.index.key(number), images, {}, job.encoding, Decoding(), place, values)
 
-    largest = int((rows["target/height"].astype(np.int64) * rows["target/width"] * rows["target/itemsize"]).max())
+    role = stored.manifest.main_role
+    largest = int((rows[f"{role}/height"].astype(np.int64) * rows[f"{role}/width"] * rows[f"{role}/itemsize"]).max())
     threads = Threads.for_images(len(rows), largest * sum(channels.values()), cores, waits=stored.storage.is_remote)
     with job.output.storage.create(job.output.work_path(old.fingerprint)) as file:
-        writer = ShardWriter(file, list(channels), is_video)
+        writer = ShardWriter(file, list(channels), is_video, stored.entry.values)
         for record in threads.map(encode, old.rows):
             writer.add(record)
     shard, index = writer.finish(old.split)

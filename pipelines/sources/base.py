@@ -1,8 +1,9 @@
 """What every kind of SOURCE provides to a build."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from cropfeed.errors import BadExample
@@ -10,7 +11,8 @@ from cropfeed.pipelines.counts import BuildCounts
 from cropfeed.pipelines.example import Example, ExampleImages, image_without_pixels
 from cropfeed.pipelines.options import BuildOptions
 from cropfeed.pipelines.sources.listing import Tree
-from cropfeed.pipelines.sources.templates import Template
+from cropfeed.records.index import ValueType
+from cropfeed.records.templates import Template
 from cropfeed.results import Bad
 from cropfeed.storage.base import File, Folder
 from cropfeed.storage.local import DANGLING
@@ -34,6 +36,8 @@ class Source(ABC):
     input_count = 0
     """How many input images an example comes with."""
     templates: tuple[str, ...] = ()
+    value_types: Mapping[str, ValueType] = MappingProxyType({})
+    """The names and types of each `Example.values`."""
     list_fields: Template | None = None
     """Reads a line of a list as the values of the shared fields."""
 

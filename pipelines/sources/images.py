@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from cropfeed.errors import BadExample
 from cropfeed.messages import option
@@ -15,14 +15,15 @@ from cropfeed.pipelines.sources.listing import Tree, is_hidden, suffix_of
 from cropfeed.pipelines.sources.pairing import Pairing
 from cropfeed.pipelines.sources.selection import Line, LineMatcher, Matches, all_names
 from cropfeed.pipelines.sources.splits import split_of_path
-from cropfeed.pipelines.sources.templates import Template, composed
+from cropfeed.records.index import Value
+from cropfeed.records.templates import Template, composed
 from cropfeed.results import Bad
 from cropfeed.storage.base import File, Folder, JsonFile
 from cropfeed.transforms.codecs.decode import IMAGE_SUFFIXES, Decoded, Header, decode_file, probe
 
 T = TypeVar("T")
-Rows = list[list[str]]
-"""The paths in each row of `pairs`: the inputs, then the target."""
+Rows = list[list[Any]]
+"""The rows of `pairs`. Each has the paths of the inputs and of the target, and then any named values."""
 
 
 def is_image(path: str) -> bool:
@@ -79,6 +80,7 @@ class TemplatedImages(ImageFiles):
         super().__init__(tree, options)
         self._pairing = Pairing(inputs, target, whole_source=bool(options.split))
         self.input_count, self.templates = len(inputs), (*inputs, target)
+        self.value_types = self._pairing.value_types
         # A list names a clip, and not each of its frames.
         listed = {number: name for number, name in enumerate(self._pairing.shared, 1) if name != "t"}
         kinds = self._pairing.templates[-1].kinds
@@ -99,6 +101,12 @@ class TemplatedImages(ImageFiles):
             yield Found(example, [fields, *(file.path for file in files)])
 
 
+class _TableRow(NamedTuple):
+    files: tuple[Any, ...]
+    """Each cell's `File`, or a `Bad` with the reason why it has none."""
+    values: tuple[Value, ...]
+
+
 class TabledPairs(ImageFiles):
     """The rows of a table say which files belong together."""
 
@@ -107,12 +115,11 @@ class TabledPairs(ImageFiles):
         self._rows, self.input_count = rows, input_count
 
     def files_to_watch(self) -> Iterator[File | Folder]:
-        return (cell for row in self.tasks() for cell in row if isinstance(cell, File))
+        return (cell for row in self.tasks() for cell in row.files if isinstance(cell, File))
 
-    def tasks(self) -> Iterator[tuple[File | Bad, ...]]:
-        """Yields the rows, with each cell's file or the reason why it has none."""
-        rows = self._rows.read()
-        cells = list(dict.fromkeys(cell for row in rows for cell in row))
+    def tasks(self) -> Iterator[_TableRow]:
+        rows, paths = self._rows.read(), self.input_count + 1
+        cells = list(dict.fromkeys(cell for row in rows for cell in row[:paths]))
         matcher = LineMatcher([Line([composed(cell)]) for cell in cells], self.tree.root_names)
         matches, files = Matches(), defaultdict(list)
         for file in self.tree.all_files():
@@ -124,7 +131,7 @@ class TabledPairs(ImageFiles):
             cell: self._file_named(cell, [file for name in matches.names(number) for file in files[name]])
             for number, cell in enumerate(cells)
         }
-        return (tuple(found[cell] for cell in row) for row in rows)
+        return (_TableRow(tuple(found[cell] for cell in row[:paths]), tuple(row[paths:])) for row in rows)
 
     def _file_named(self, cell: str, candidates: list[File]) -> File | Bad:
         path = self.storage.relative(cell)
@@ -142,21 +149,24 @@ class TabledPairs(ImageFiles):
         return Bad(path, f"{option('pairs')} names {path}, which could mean {meanings}; write the path from SOURCE")
 
     def search(self, task: Any, counts: BuildCounts) -> Iterator[tuple[str, Any]]:
-        yield _path_of(task[self.input_count // 2]), task
+        yield _path_of(task.files[self.input_count // 2]), task
 
     def join(self, items: list[Any]) -> Iterator[Found]:
-        rows = {tuple(map(_path_of, row)): row for row in items}
+        rows = {tuple(map(_path_of, row.files)): row.files for row in items}
+        values, *other_values = {row.values for row in items}
         paths, *rivals = sorted(rows)
         key, missing = paths[self.input_count // 2], [cell.reason for cell in rows[paths] if isinstance(cell, Bad)]
         example: Example | Bad
         if rivals:
             example = Bad(key, f"is in several rows of {option('pairs')}: with {paths[-1]} and with {rivals[0][-1]}")
+        elif other_values:
+            example = Bad(key, f"is in several rows of {option('pairs')}, with other values in each")
         elif missing:
             example = Bad(key, "; ".join(missing))
         elif paths[-1] in paths[:-1]:
             example = Bad(key, f"{option('pairs')} names {paths[-1]} as both the input and the target")
         else:
-            example = Example(key, split_of_path(paths[-1]), rows[paths])
+            example = Example(key, split_of_path(paths[-1]), rows[paths], values=values)
         yield Found(example, [*paths])
 
 

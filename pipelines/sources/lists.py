@@ -1,21 +1,24 @@
 """Reads the files of the options `list`, `exclude` and `pairs`, as editors and spreadsheets save them."""
 
-import csv
-import io
 import json
+import os
 import pathlib
 import re
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 from cropfeed.errors import Error
 from cropfeed.messages import option
-from cropfeed.pipelines.options import Path
+from cropfeed.pipelines.options import BuildOptions, Path
+from cropfeed.pipelines.sources import tfds
+from cropfeed.pipelines.sources.listing import Tree
 from cropfeed.pipelines.sources.selection import Line
-from cropfeed.pipelines.sources.templates import composed
+from cropfeed.records.templates import composed
+from cropfeed.storage.base import File, Storage
 from cropfeed.transforms.codecs.decode import IMAGE_SUFFIXES
 from cropfeed.transforms.video.frames import VIDEO_SUFFIXES
 
-_DELIMITERS = ",;\t|"
-_INPUT_COLUMN = re.compile(r"input[ _]?\d*")
 # A path may hold spaces, so one that is in quotes or ends in a known suffix is taken whole.
 _DELIMITED_NAME = re.compile(
     r'"((?:[^"]|"")*)"'
@@ -26,25 +29,57 @@ _DELIMITED_NAME = re.compile(
 _COPY_MARK = re.compile(r" (\(\d+\)|(- )?copy( \d+)?)$", re.IGNORECASE)
 
 
-def _read_text(name: str, path: Path) -> str:
-    try:
-        text = pathlib.Path(path).read_text("utf-8-sig", "surrogateescape")
-    except OSError as error:
-        raise Error(f"Cannot read {option(name)} {path}: {error.strerror}. Give the path of a text file.") from error
-    if "\0" in text:
-        raise Error(
-            f"{option(name)} {path} is not UTF-8 text; it may be UTF-16, or a spreadsheet. Save it as UTF-8 text."
-        )
-    return text
+class ListFiles:
+    """Finds and reads the files of these options. A path that leads nowhere from here may start at SOURCE."""
+
+    def __init__(self, source: str, out: Storage) -> None:
+        self._source, self._out = source, out
+
+    @cached_property
+    def _storage(self) -> Storage:
+        return Tree.at(self._source, self._out).storage
+
+    def located(self, options: BuildOptions) -> BuildOptions:
+        """Gives each file its whole address, so that a rerun from another folder knows it for the same."""
+        found: dict[str, Any] = {"exclude": [self._address("exclude", path) for path in options.exclude_files]}
+        found |= {name: self._address(name, path) for name in ("list", "pairs") if (path := getattr(options, name))}
+        return replace(options, **found)
+
+    def _address(self, name: str, path: str) -> str:
+        if os.path.lexists(path):
+            return path
+        inside = None if self._source.startswith(tfds.PREFIX) else self._storage.relative(as_path(path))
+        if not (inside and isinstance(self._storage.stat(inside), File)):
+            raise Error(f"Cannot read {option(name)} {path}: there is no such file, here or in SOURCE.")
+        return self._storage.address(inside)
+
+    def text(self, name: str, address: Path) -> str:
+        try:
+            data = self._read(os.fspath(address))
+            # This is the standard library's reader of byte order marks, and has nothing to do with JSON.
+            text = data.decode(json.detect_encoding(data), "surrogateescape")
+        except OSError as error:
+            raise Error(f"Cannot read {option(name)} {address}: {error.strerror}. Give a text file.") from error
+        except UnicodeError:
+            text = "\0"
+        if "\0" in text:
+            raise Error(f"{option(name)} {address} is not text; it may be a spreadsheet. Save it as UTF-8 text or CSV.")
+        return re.sub(r"\r\n?", "\n", text)
+
+    def _read(self, address: str) -> bytes:
+        if os.path.lexists(address):
+            return pathlib.Path(address).read_bytes()
+        path = self._storage.relative(address)
+        return self._storage.retrying(path, lambda: self._storage.read(path))
 
 
-def _as_path(name: str) -> str:
+def as_path(name: str) -> str:
     return re.sub(r"(?<!:)/(\.?/)+", "/", name.strip().replace("\\", "/")).removeprefix("./")
 
 
-def read_lines(name: str, path: Path) -> list[Line]:
+def read_lines(name: str, path: Path, files: ListFiles) -> list[Line]:
     """The lines of a list that name something; or, for the JSON of an audit, the keys that it says to leave out."""
-    text = _read_text(name, path)
+    text = files.text(name, path)
     if name == "exclude" and re.match(r'\s*\{\s*"', text):
         try:
             keys = [key for found in json.loads(text)["findings"] for key in found["exclude"]]
@@ -74,40 +109,4 @@ def _readings(line: str) -> list[str]:
 
 
 def _as_paths(*names: str) -> list[str]:
-    return list(dict.fromkeys(filter(None, (composed(_as_path(name)) for name in names))))
-
-
-def read_pairs(path: Path) -> list[list[str]]:
-    """For each row, the paths of its inputs and then of its target."""
-    lines = _read_text("pairs", path).split("\n")
-    number, delimiter, columns = _find_header(path, lines)
-    reader = csv.reader(io.StringIO("\n".join(lines[number + 1 :])), delimiter=delimiter, skipinitialspace=True)
-    pairs = []
-    try:
-        for row in reader:
-            cells = [_as_path(row[column]) if column < len(row) else "" for column in columns]
-            if any(cells) and not all(cells):
-                raise csv.Error("a path is missing")
-            if any(cells):
-                pairs.append(cells)
-    except csv.Error as error:
-        raise Error(
-            f"{option('pairs')} {path}, line {number + 1 + reader.line_num}: {error}. Fix or delete the line."
-        ) from None
-    if not pairs:
-        raise Error(f"{option('pairs')} {path} has no rows below its header. Add a row for each pair.")
-    return pairs
-
-
-def _find_header(path: Path, lines: list[str]) -> tuple[int, str, list[int]]:
-    """The header's line, its delimiter and the columns to read. A title may stand above it."""
-    for number, line in enumerate(lines[:20]):
-        for delimiter in _DELIMITERS:
-            names = [name.strip().strip('"').strip().lower() for name in line.split(delimiter)]
-            inputs = [column for column, name in enumerate(names) if _INPUT_COLUMN.fullmatch(name)]
-            if inputs and names.count("target") == 1:
-                return number, delimiter, [*inputs, names.index("target")]
-    raise Error(
-        f"{option('pairs')} {path} starts with {lines[0][:80]!r}. It needs a header with the columns input and target, "
-        "and input2 and so on for stacked inputs."
-    )
+    return list(dict.fromkeys(filter(None, (composed(as_path(name)) for name in names))))

@@ -10,7 +10,8 @@ from cropfeed.pipelines.counts import BuildCounts
 from cropfeed.pipelines.example import Example
 from cropfeed.pipelines.options import SPLIT_NAME
 from cropfeed.pipelines.sources.splits import split_named, split_of_path
-from cropfeed.pipelines.sources.templates import Template, Values
+from cropfeed.records.index import Value, ValueType
+from cropfeed.records.templates import Template, Values, apply_inside_split_folders, template_of_keys
 from cropfeed.results import Bad
 from cropfeed.storage.base import File
 
@@ -26,6 +27,8 @@ class MatchedFile(NamedTuple):
     """The position of its template. The target's is the last."""
     split: str | None
     file: File
+    values: tuple[tuple[str, Value], ...] = ()
+    """Its fields that the key lacks."""
 
 
 class Pairing:
@@ -40,9 +43,12 @@ class Pairing:
             if name not in self.shared and all(name in template.kinds for template in given)
         ]
         self._finds_splits = not whole_source
-        self._inside_split_folders = not whole_source and not any(
-            "split" in template.kinds or split_of_path(template.text.removeprefix("./")) for template in self.templates
-        )
+        self._inside_split_folders = not whole_source and apply_inside_split_folders(self.templates)
+        in_keys = {"split", *template_of_keys(self.templates).kinds}
+        self.value_types: dict[str, ValueType] = {
+            name: kind for one in self.templates for name, kind in one.value_types.items() if name not in in_keys
+        }
+        """The fields to store. A reader finds the others in the key."""
         self._check()
 
     def _check(self) -> None:
@@ -92,7 +98,9 @@ class Pairing:
             if not SPLIT_NAME.fullmatch(split):
                 raise BadExample(f"has {{split}} = {split!r}; a split's name has only letters, digits and _")
         variant = tuple(values[name] for name in self._varying) if role < len(self.templates) - 1 else ()
-        return MatchedFile((folder, *(values[name] for name in self.shared)), variant, role, split, file)
+        template = self.templates[role]
+        own = tuple((name, template.value_of(name, values[name])) for name in self.value_types if name in values)
+        return MatchedFile((folder, *(values[name] for name in self.shared)), variant, role, split, file, own)
 
     def _check_one_reading(self, template: Template, path: str, values: Values) -> None:
         """`{id}_{rest}` could read 1_2_3 as id 1 or id 1_2, and those are different partners."""
@@ -122,7 +130,9 @@ class Pairing:
             files = [one.file for one in group]
             if [one.role for one in group] == list(range(len(self.templates))):
                 split = next((one.split for one in reversed(group) if one.split), None)
-                yield Example(files[target_role // 2].path, split, tuple(files)), files
+                fields = {name: value for one in group for name, value in one.values}
+                values = tuple(fields[name] for name in self.value_types)
+                yield Example(files[target_role // 2].path, split, tuple(files), values=values), files
             else:
                 for bad in self._faults(group):
                     faults[bad] += files

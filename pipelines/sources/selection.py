@@ -12,7 +12,7 @@ from typing import NamedTuple
 from cropfeed.messages import option
 from cropfeed.pipelines.sources.base import Name
 from cropfeed.pipelines.sources.listing import folders_above
-from cropfeed.pipelines.sources.templates import Template, composed
+from cropfeed.records.templates import Template, composed
 
 
 class Line(NamedTuple):

@@ -7,19 +7,10 @@ from cropfeed.messages import option
 from cropfeed.pipelines.counts import BuildCounts
 from cropfeed.pipelines.example import Example, stable_fraction
 from cropfeed.pipelines.options import BuildOptions
+from cropfeed.records.templates import split_named as split_named
+from cropfeed.records.templates import split_of_path as split_of_path
 
-_SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train(ing)?|val(id(ation)?)?|test(ing)?)(?![a-z])", re.IGNORECASE)
-
-
-def split_named(word: str) -> str | None:
-    return _SPLITS.get(word.lower())
-
-
-def split_of_path(path: str) -> str | None:
-    """The split that the path's first folder names."""
-    folder, slash, _ = path.partition("/")
-    return split_named(folder) if slash else None
 
 
 def split_in_name(name: str) -> str | None:

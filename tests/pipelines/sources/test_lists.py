@@ -4,7 +4,6 @@ import pytest
 from making import write_images
 
 import cropfeed
-from cropfeed.pipelines.sources.lists import read_pairs
 
 TEMPLATES = {"input": "low/{clip}/{id:d}_{k}.png", "target": "high/{clip}/{id:d}.png"}
 
@@ -15,6 +14,8 @@ TEMPLATES = {"input": "low/{clip}/{id:d}_{k}.png", "target": "high/{clip}/{id:d}
         b"a/1.png\nmy b.PNG\n",
         b"\xef\xbb\xbfa/1.png\r\nmy b.PNG",
         b"a/1.png\rmy b.PNG\r",
+        "a/1.png\r\nmy b.PNG\r\n".encode("utf-16"),
+        "\ufeffa/1.png\r\nmy b.PNG".encode("utf-16-be"),
         b"\n  a/1.png  other.png \n\n# a remark\nmy b.PNG\t7\n\n",
         b".\\a\\1.png\n./my b.PNG\n",
         b'"a/1.png","x"\n"my b.PNG";"y"\n',
@@ -103,33 +104,25 @@ def test_several_lists_of_exclusions_add_up(tmp_path):
     assert taken(tmp_path, exclude=[tmp_path / "one", tmp_path / "two"]) == ["c.png", "x/gone.png"]
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        b'input,target\n"a,1.png",b/1.png\n',
-        b"\xef\xbb\xbfInput;Target\r\na,1.png;b\\1.png\r\n;\r\n",
-        b"My pairs\n\nnote\ttarget\tinput\nx\t./b/1.png\ta,1.png",
-        b'sep=,\n"input", "target"\n"a,1.png", "b/1.png"\n\n',
-    ],
-)
-def test_pair_tables(tmp_path, content):
-    (tmp_path / "pairs").write_bytes(content)
-    assert read_pairs(tmp_path / "pairs") == [["a,1.png", "b/1.png"]]
+def test_a_list_s_path_may_start_at_source(tmp_path, monkeypatch):
+    write_images(tmp_path / "in", ["a.png", "b.png", "c.png"])
+    (tmp_path / "in/meta").mkdir()
+    (tmp_path / "in/meta/some.txt").write_text("a\nb")
+    (tmp_path / "in/gone.txt").write_text("a")
+    monkeypatch.chdir(tmp_path)
+    assert taken(tmp_path, list="meta/some.txt", exclude="./gone.txt") == ["b.png"]
+    (tmp_path / "gone.txt").write_text("b")
+    assert taken(tmp_path, list="meta/some.txt", exclude="gone.txt") == ["a.png"]
+    with pytest.raises(cropfeed.Error, match=r"list none\.txt: there is no such file, here or in SOURCE"):
+        taken(tmp_path, list="none.txt")
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("input,target\na,b\n".encode("utf-16"), "may be UTF-16"),
-        (b"low,high\na,b\n", "starts with 'low,high'. It needs a header"),
-        (b"input,target\na,b\nc\n", "line 3: a path is missing"),
-        (b"input,target\n", "no rows"),
-    ],
-)
-def test_unreadable_tables_say_why(tmp_path, content, message):
-    (tmp_path / "pairs").write_bytes(content)
-    with pytest.raises(cropfeed.Error, match=message):
-        read_pairs(tmp_path / "pairs")
+@pytest.mark.parametrize("content", [b"PK\x03\x04\x14\0\0\0", "a.png".encode("utf-16")[:-1]])
+def test_a_list_that_is_not_text_is_refused(tmp_path, content):
+    write_images(tmp_path / "in", ["a.png"])
+    (tmp_path / "list").write_bytes(content)
+    with pytest.raises(cropfeed.Error, match="is not text"):
+        taken(tmp_path, list=tmp_path / "list")
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from making import command, write_images
 
 import cropfeed
-from cropfeed.pipelines.sources.templates import Template
+from cropfeed.records.templates import Template
 
 LOW_HIGH = {"input": "low/{id}.*", "target": "high/{id}.*"}
 

@@ -1,16 +1,30 @@
-"""Path templates, such as `LR/X4/{id}x4.png`."""
+"""Path templates, such as `LR/X4/{id}x4.png`. A build pairs files by them, and a reader finds their fields in keys."""
 
 import re
 import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from cropfeed.errors import Error
+from cropfeed.errors import BadExample, Error
+from cropfeed.records.index import Value, ValueType
 
 Values = dict[str, str]
 
 _TOKEN = re.compile(r"(\{\{|\}\})|\{(\w+)(?::([^{}]*))?\}|([^{}]+|.)", re.DOTALL)
 _SUFFIX = re.compile(r"\.([^./{}]+)$")
-_KINDS = {"": "[^/]+", "path": ".+", "d": "0|[1-9][0-9]*"}
+_KINDS = {"": "[^/]+", "path": ".+", "d": "0|[1-9][0-9]*", "f": r"-?[0-9]+(?:\.[0-9]+)?"}
+_VALUE_TYPES: dict[str, ValueType] = {"": "text", "path": "text", "d": "int64", "f": "float32"}
+_SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+
+
+def split_named(word: str) -> str | None:
+    return _SPLITS.get(word.lower())
+
+
+def split_of_path(path: str) -> str | None:
+    """The split that the path's first folder names."""
+    folder, slash, _ = path.partition("/")
+    return split_named(folder) if slash else None
 
 
 def composed(text: str) -> str:
@@ -52,8 +66,8 @@ class Template:
                 literals += len(literal)
             elif kind not in _KINDS or kinds.get(name, kind) != kind or not name.isidentifier():
                 raise Error(
-                    f"The template {text} has the field {{{name}{':' * bool(kind)}{kind}}}. Write {{name}}, {{name:d}} "
-                    "or {name:path}, the same each time, and {{ or }} for a literal brace."
+                    f"The template {text} has the field {{{name}{':' * bool(kind)}{kind}}}. Write {{name}}, "
+                    "{name:d}, {name:f} or {name:path}, the same each time, and {{ or }} for a literal brace."
                 )
             else:
                 longest += _field(name, kind, name in kinds, "")
@@ -69,9 +83,34 @@ class Template:
         """Differs from `match` if the path can be divided among the fields in more than one way."""
         return self._values(self._shortest_first, path)
 
+    @property
+    def value_types(self) -> dict[str, ValueType]:
+        return {name: _VALUE_TYPES[kind] for name, kind in self.kinds.items()}
+
+    def value_of(self, name: str, text: str) -> Value:
+        """Turns the text of a field into a named value.
+
+        >>> template = Template.parse("{id}_{seconds:f}s.*")
+        >>> template.value_of("id", "007"), template.value_of("seconds", "10")
+        ('007', 10.0)
+        """
+        if self.kinds[name] == "d" and int(text) >= 2**63:
+            raise BadExample(f"{{{name}:d}} is {text}, which is too large for int64; write {{{name}}} to get text")
+        return {"d": int, "f": float}.get(self.kinds[name], str)(text)
+
     def _values(self, pattern: re.Pattern[str], path: str) -> Values | None:
         found = pattern.fullmatch(composed(path))
         return found.groupdict() if found else None
+
+
+def template_of_keys(templates: Sequence[Template]) -> Template:
+    """Of an example's templates, gives that of the file whose path is its key."""
+    return templates[(len(templates) - 1) // 2]
+
+
+def apply_inside_split_folders(templates: Iterable[Template]) -> bool:
+    """They do, unless one of them says itself where the splits are."""
+    return not any("split" in one.kinds or split_of_path(one.text.removeprefix("./")) for one in templates)
 
 
 def _field(name: str, kind: str, repeated: bool, lazy: str) -> str:
