@@ -104,6 +104,10 @@ class Storage(ABC):
             raise OSError(0, f"it gave {len(data):,} bytes instead of {length:,}; it may have changed meanwhile")
         return data
 
+    def read_file(self, file: File) -> bytes:
+        """Reads all of a listed file. Unlike `read`, this and `open` also reach the members of archives."""
+        return self.read_exactly(file.path, 0, file.size)
+
     def write(self, path: str, data: bytes) -> None:
         with self.create(path) as file:
             file.write(data)

@@ -21,6 +21,9 @@ class SourceRequest(NamedTuple):
     pairs_file: JsonFile[Rows]
     """Where the workers will find the rows of `pairs`."""
 
+    def tree(self, takes_videos: bool = False) -> Tree:
+        return Tree.at(self.address, self.out)
+
 
 def source_of_images(request: SourceRequest, reads_input: bool) -> Source:
     address, out, options, *_ = request
