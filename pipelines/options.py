@@ -35,7 +35,16 @@ def _text(name: str, value: Any) -> str:
 
 
 def _path(name: str, value: Any) -> str:
-    return os.path.realpath(os.path.expanduser(_text(name, value)))
+    """A relative path that leads nowhere from here stays as it is, since it may start at SOURCE."""
+    path = os.path.expanduser(_text(name, value))
+    return os.path.realpath(path) if os.path.lexists(path) else path
+
+
+def _columns(name: str, value: Any) -> str:
+    names = ",".join(map(str, value)) if isinstance(value, tuple | list) else value
+    if not (isinstance(names, str) and names):
+        raise Error(f"{name} cannot be {value!r}. Give names in the file's order, such as input,target,ratio.")
+    return names
 
 
 def _one_or_more(check: Callable[[str, Any], str]) -> Callable[[str, Any], tuple[str, ...]]:
@@ -89,6 +98,11 @@ class BuildOptions(Options):
     pairs: Annotated[
         Path | None, _of_some_recipes("A CSV file with the columns input and target.", _path, "FILE", "roles")
     ] = None
+    columns: Annotated[
+        str | Sequence[str] | None,
+        _of_some_recipes("The columns of pairs, such as target,input,id:text.", _columns, "NAMES", "roles"),
+    ] = None
+    no_target: Annotated[bool, _of_some_recipes("Store inputs alone, such as test images.")] = False
     chop: Annotated[
         Literal["centre", "top-left"] | None, _of_some_recipes("Keep this part of a target that is too large.", _chop)
     ] = None
@@ -112,6 +126,9 @@ class BuildOptions(Options):
     ] = ()
     split: Annotated[str | None, BuildOption("Add all of SOURCE as this split.", _split_name, "NAME", "nothing")] = None
     val_fraction: Annotated[float, BuildOption("Move this share of train to val.", _fraction, "F", "nothing")] = 0
+    channels: Annotated[
+        Literal["rgb", "keep"], BuildOption("Store colours, or keep the channels that each template's files have.")
+    ] = "rgb"
     grey: Annotated[bool, BuildOption("Store one channel.")] = False
     alpha: Annotated[Literal["white", "drop"], BuildOption("Composite on white, or ignore alpha.")] = "white"
     float_range: Annotated[
@@ -130,7 +147,14 @@ class BuildOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for first, second in (("split", "val_fraction"), ("to_srgb", "ignore_profiles")):
+        if self.columns and not self.pairs:
+            raise Error(f"{option('columns')} names the columns of {option('pairs')}. Give that too, or drop it.")
+        for first, second in (
+            ("split", "val_fraction"),
+            ("to_srgb", "ignore_profiles"),
+            ("no_target", "side_by_side"),
+            ("no_target", "chop"),
+        ):
             if getattr(self, first) and getattr(self, second):
                 raise Error(f"{option(first)} cannot go with {option(second)}. Drop one of them.")
 
