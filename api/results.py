@@ -49,6 +49,8 @@ class BuildReport:
     added: int | None = None
     removed: int | None = None
     """How many examples came and went. Both are None if OUT held no dataset."""
+    templates: list[str] = field(default_factory=list)
+    """The templates that `layout` or two folders stood for: the inputs', then the target's."""
     stored_bytes: int = 0
     replaced_bytes: int = 0
     """The size of the replaced files that are kept for open datasets."""

@@ -13,6 +13,38 @@ from cropfeed.options import Option, Options, declared_options
 from cropfeed.results import BuildReport
 
 RecipeName = Literal["sr", "paired", "triplets", "video", "denoise", "compress"]
+LayoutName = Literal[
+    "div2k",
+    "flickr2k",
+    "set5",
+    "set5-mod12",
+    "set5-srf",
+    "realsr",
+    "rain100",
+    "rain100-test",
+    "rain100-later",
+    "rain1400",
+    "rain800",
+    "reside-its",
+    "reside-ots",
+    "sots-outdoor",
+    "sots-indoor",
+    "gopro",
+    "realblur-j",
+    "realblur-j-test",
+    "sidd",
+    "polyu",
+    "lol",
+    "lol-test",
+    "dpdd",
+    "facades",
+    "reds",
+    "vid4",
+    "vimeo90k",
+    "vimeo90k-test",
+    "clic",
+    "imagenet",
+]
 Path = str | os.PathLike[str]
 Progress = Callable[[int, BuildReport], None]
 
@@ -87,11 +119,16 @@ class BuildOptions(Options):
         int, _of_some_recipes("The target's size over the input's. sr needs it.", checks.whole_number_from(1, 64), "N")
     ] = 1
     input: Annotated[
-        Sequence[str], _of_some_recipes("The inputs' template. Several are stacked.", _one_or_more(_text), "T", "roles")
+        Sequence[str],
+        _of_some_recipes("The inputs' folder or template. Several are stacked.", _one_or_more(_text), "T", "roles"),
     ] = ()
-    target: Annotated[str | None, BuildOption("The targets' template, such as HR/{id}.png.", _text, "T", "roles")] = (
-        None
-    )
+    target: Annotated[
+        str | None, BuildOption("The targets' folder, or a template such as HR/{id}.png.", _text, "T", "roles")
+    ] = None
+    layout: Annotated[
+        LayoutName | None,
+        BuildOption("A public dataset, such as div2k, in place of templates.", None, "NAME", "nothing"),
+    ] = None
     side_by_side: Annotated[
         Literal["input-left", "input-right"] | None, _of_some_recipes("Each file holds an input beside its target.")
     ] = None

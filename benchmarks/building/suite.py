@@ -16,6 +16,7 @@ FOLDERS = ("photos", "small")
 # The arguments of `python`.
 COMMANDS = {
     "cropfeed": ("-m", "cropfeed", "build", "sr", "{source}", "{out}", "--scale", "{scale}"),
+    "cropfeed-tiles": ("-m", "cropfeed", "build", "sr", "{source}", "{out}", "--scale", "{scale}", "--encoding=tiles"),
     "cropfeed-python": ("-c", "import cropfeed; cropfeed.build('sr', {source!r}, {out!r}, scale={scale})"),
     "script": ("-m", "benchmarks.building.script", "{source}", "{out}"),
     "pool": ("-m", "benchmarks.building.pool", "{source}", "{out}"),

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from cropfeed.errors import BadExamples, Error, explain_os_errors
@@ -21,6 +22,7 @@ from cropfeed.pipelines.build.reruns import (
     sources_to_keep,
     with_encoding_of,
 )
+from cropfeed.pipelines.build.shorthand import explaining_layouts, spelled_out
 from cropfeed.pipelines.counts import BuildCounts
 from cropfeed.pipelines.options import BuildArguments, BuildOptions, Progress, RecipeName
 from cropfeed.results import BuildReport
@@ -55,7 +57,10 @@ def run_build(
     """Like `build`, but the report's messages keep both spellings of each option."""
     start = time.monotonic()
     with explain_os_errors(), tempfile.TemporaryDirectory() as scratch:
-        job, side_contents = describe_job(recipe, source, out, scratch, **options)
+        spelled = spelled_out(recipe, source, out, options)
+        explaining = partial(explaining_layouts, source, out, options, spelled)
+        with explaining():
+            job, side_contents = describe_job(recipe, source, out, scratch, **spelled)
         launch = choose_launch(beam_args, {"SOURCE": job.source.storage.root, "OUT": job.output.storage.root})
         if job.options.dry_run:
             launch = choose_launch([], {})
@@ -66,9 +71,13 @@ def run_build(
             last = LastBuild(job, side_contents) if launch.is_local and not (job.options.dry_run or is_remote) else None
             if not (report := last and last.report_if_unchanged()):
                 report = _run(job, launch, progress)
+                with explaining():
+                    if report.has_run and (error := error_in(report, job)):
+                        raise error
                 if last:
                     last.remember(report)
-    return replace(report, seconds=time.monotonic() - start)
+    templates = list(job.source.templates) if spelled != options else []
+    return replace(report, templates=templates, seconds=time.monotonic() - start)
 
 
 @takes_options(BuildOptions, after=3)
@@ -81,6 +90,7 @@ def build_job(recipe: RecipeName, source: Address, out: Address, **options: Any)
     """
     with tempfile.TemporaryDirectory() as scratch:
         with explain_os_errors():
+            options = spelled_out(recipe, source, out, options)
             job, side_contents = describe_job(recipe, source, out, scratch, **options)
         job = replace(job, is_watched=False, errors=job.errors.checking_version())
         with _holding_out(job, side_contents) as job:
@@ -124,6 +134,4 @@ def _run(job: BuildJob, launch: Launch, progress: Progress | None) -> BuildRepor
     report = job.side_files.read_report("report")
     if report is None:
         raise Error(f"The job ended, and left no report in {job.output.storage.root}. Check that its workers see OUT.")
-    if error := error_in(report, job):
-        raise error
     return report

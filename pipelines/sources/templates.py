@@ -18,6 +18,11 @@ def composed(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 
+def literal(text: str) -> str:
+    """Escapes text, so that it has no fields in a template."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
 @dataclass(frozen=True)
 class Template:
     """Anchored at both ends; all but the fields is literal.
@@ -45,11 +50,11 @@ class Template:
             ending = r"\.[^./]+" if any_suffix else rf"\.(?i:{re.escape(suffix[1])})"
         kinds: dict[str, str] = {}
         longest, shortest, literals = "", "", 0
-        for brace, name, kind, literal in _TOKEN.findall(body):
+        for brace, name, kind, plain in _TOKEN.findall(body):
             if not name:
-                literal = literal or brace[0]
-                longest, shortest = longest + re.escape(literal), shortest + re.escape(literal)
-                literals += len(literal)
+                plain = plain or brace[0]
+                longest, shortest = longest + re.escape(plain), shortest + re.escape(plain)
+                literals += len(plain)
             elif kind not in _KINDS or kinds.get(name, kind) != kind or not name.isidentifier():
                 raise Error(
                     f"The template {text} has the field {{{name}{':' * bool(kind)}{kind}}}. Write {{name}}, {{name:d}} "
