@@ -88,7 +88,7 @@ def build(
     context: typer.Context,
     recipe: Annotated[str, typer.Argument(metavar="RECIPE", help=f"One of {', '.join(get_args(RecipeName))}.")],
     source: Annotated[
-        str, typer.Argument(metavar="SOURCE", help="A folder, a glob in quotes, TFRecords or tfds:NAME.")
+        str, typer.Argument(metavar="SOURCE", help="A folder, a glob in quotes, a file or tfds:NAME.")
     ],
     out: Out,
     **options: Any,

@@ -97,6 +97,15 @@ def _megabytes(name: str, value: Any) -> float:
     return float(value)
 
 
+def _axes(name: str, value: Any) -> str:
+    orders = value.upper().split(",") if isinstance(value, str) else [""]
+    if not all(re.fullmatch("C?HN*W", "".join(sorted(order))) for order in orders):
+        raise Error(
+            f"{name} cannot be {value!r}. Give a letter for each axis: H, W, C, and N for examples, as in NHWC."
+        )
+    return ",".join(orders)
+
+
 def _fraction(name: str, value: Any) -> float:
     if not (checks.is_number(value) and 0 <= value < 1):
         raise Error(f"{name} cannot be {value!r}. Give a number from 0 to below 1, such as 0.05.")
@@ -157,6 +166,8 @@ class BuildOptions(Options):
     colour_range: Annotated[
         Literal["limited", "full"] | None, _of_some_recipes("Overrides the range that video files declare.")
     ] = None
+    axes: Annotated[str | None, BuildOption("The axes of .h5 and .mat arrays, such as NHWC.", _axes, "AXES")] = None
+    pages: Annotated[bool, BuildOption("Make an example of each page or frame of an image file.")] = False
     list: Annotated[Path | None, BuildOption("Take only what this file names.", _path, "FILE", "nothing")] = None
     exclude: Annotated[
         Path | Sequence[Path], BuildOption("Leave out what these files name.", _one_or_more(_path), "FILE", "nothing")
