@@ -13,6 +13,38 @@ from cropfeed.options import Option, Options, declared_options
 from cropfeed.results import BuildReport
 
 RecipeName = Literal["sr", "paired", "triplets", "video", "denoise", "compress"]
+LayoutName = Literal[
+    "div2k",
+    "flickr2k",
+    "set5",
+    "set5-mod12",
+    "set5-srf",
+    "realsr",
+    "rain100",
+    "rain100-test",
+    "rain100-later",
+    "rain1400",
+    "rain800",
+    "reside-its",
+    "reside-ots",
+    "sots-outdoor",
+    "sots-indoor",
+    "gopro",
+    "realblur-j",
+    "realblur-j-test",
+    "sidd",
+    "polyu",
+    "lol",
+    "lol-test",
+    "dpdd",
+    "facades",
+    "reds",
+    "vid4",
+    "vimeo90k",
+    "vimeo90k-test",
+    "clic",
+    "imagenet",
+]
 Path = str | os.PathLike[str]
 Progress = Callable[[int, BuildReport], None]
 
@@ -35,7 +67,16 @@ def _text(name: str, value: Any) -> str:
 
 
 def _path(name: str, value: Any) -> str:
-    return os.path.realpath(os.path.expanduser(_text(name, value)))
+    """A relative path that leads nowhere from here stays as it is, since it may start at SOURCE."""
+    path = os.path.expanduser(_text(name, value))
+    return os.path.realpath(path) if os.path.lexists(path) else path
+
+
+def _columns(name: str, value: Any) -> str:
+    names = ",".join(map(str, value)) if isinstance(value, tuple | list) else value
+    if not (isinstance(names, str) and names):
+        raise Error(f"{name} cannot be {value!r}. Give names in the file's order, such as input,target,ratio.")
+    return names
 
 
 def _one_or_more(check: Callable[[str, Any], str]) -> Callable[[str, Any], tuple[str, ...]]:
@@ -54,6 +95,15 @@ def _megabytes(name: str, value: Any) -> float:
     if not (checks.is_number(value) and 0 < value <= 4096):
         raise Error(f"{name} cannot be {value!r}. Give megabytes above 0 and up to 4096, such as 256.")
     return float(value)
+
+
+def _axes(name: str, value: Any) -> str:
+    orders = value.upper().split(",") if isinstance(value, str) else [""]
+    if not all(re.fullmatch("C?HN*W", "".join(sorted(order))) for order in orders):
+        raise Error(
+            f"{name} cannot be {value!r}. Give a letter for each axis: H, W, C, and N for examples, as in NHWC."
+        )
+    return ",".join(orders)
 
 
 def _fraction(name: str, value: Any) -> float:
@@ -78,17 +128,27 @@ class BuildOptions(Options):
         int, _of_some_recipes("The target's size over the input's. sr needs it.", checks.whole_number_from(1, 64), "N")
     ] = 1
     input: Annotated[
-        Sequence[str], _of_some_recipes("The inputs' template. Several are stacked.", _one_or_more(_text), "T", "roles")
+        Sequence[str],
+        _of_some_recipes("The inputs' folder or template. Several are stacked.", _one_or_more(_text), "T", "roles"),
     ] = ()
-    target: Annotated[str | None, BuildOption("The targets' template, such as HR/{id}.png.", _text, "T", "roles")] = (
-        None
-    )
+    target: Annotated[
+        str | None, BuildOption("The targets' folder, or a template such as HR/{id}.png.", _text, "T", "roles")
+    ] = None
+    layout: Annotated[
+        LayoutName | None,
+        BuildOption("A public dataset, such as div2k, in place of templates.", None, "NAME", "nothing"),
+    ] = None
     side_by_side: Annotated[
         Literal["input-left", "input-right"] | None, _of_some_recipes("Each file holds an input beside its target.")
     ] = None
     pairs: Annotated[
         Path | None, _of_some_recipes("A CSV file with the columns input and target.", _path, "FILE", "roles")
     ] = None
+    columns: Annotated[
+        str | Sequence[str] | None,
+        _of_some_recipes("The columns of pairs, such as target,input,id:text.", _columns, "NAMES", "roles"),
+    ] = None
+    no_target: Annotated[bool, _of_some_recipes("Store inputs alone, such as test images.")] = False
     chop: Annotated[
         Literal["centre", "top-left"] | None, _of_some_recipes("Keep this part of a target that is too large.", _chop)
     ] = None
@@ -106,12 +166,17 @@ class BuildOptions(Options):
     colour_range: Annotated[
         Literal["limited", "full"] | None, _of_some_recipes("Overrides the range that video files declare.")
     ] = None
+    axes: Annotated[str | None, BuildOption("The axes of .h5 and .mat arrays, such as NHWC.", _axes, "AXES")] = None
+    pages: Annotated[bool, BuildOption("Make an example of each page or frame of an image file.")] = False
     list: Annotated[Path | None, BuildOption("Take only what this file names.", _path, "FILE", "nothing")] = None
     exclude: Annotated[
         Path | Sequence[Path], BuildOption("Leave out what these files name.", _one_or_more(_path), "FILE", "nothing")
     ] = ()
     split: Annotated[str | None, BuildOption("Add all of SOURCE as this split.", _split_name, "NAME", "nothing")] = None
     val_fraction: Annotated[float, BuildOption("Move this share of train to val.", _fraction, "F", "nothing")] = 0
+    channels: Annotated[
+        Literal["rgb", "keep"], BuildOption("Store colours, or keep the channels that each template's files have.")
+    ] = "rgb"
     grey: Annotated[bool, BuildOption("Store one channel.")] = False
     alpha: Annotated[Literal["white", "drop"], BuildOption("Composite on white, or ignore alpha.")] = "white"
     float_range: Annotated[
@@ -130,7 +195,14 @@ class BuildOptions(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for first, second in (("split", "val_fraction"), ("to_srgb", "ignore_profiles")):
+        if self.columns and not self.pairs:
+            raise Error(f"{option('columns')} names the columns of {option('pairs')}. Give that too, or drop it.")
+        for first, second in (
+            ("split", "val_fraction"),
+            ("to_srgb", "ignore_profiles"),
+            ("no_target", "side_by_side"),
+            ("no_target", "chop"),
+        ):
             if getattr(self, first) and getattr(self, second):
                 raise Error(f"{option(first)} cannot go with {option(second)}. Drop one of them.")
 
