@@ -13,6 +13,38 @@ from cropfeed.options import Option, Options, declared_options
 from cropfeed.results import BuildReport
 
 RecipeName = Literal["sr", "paired", "triplets", "video", "denoise", "compress"]
+LayoutName = Literal[
+    "div2k",
+    "flickr2k",
+    "set5",
+    "set5-mod12",
+    "set5-srf",
+    "realsr",
+    "rain100",
+    "rain100-test",
+    "rain100-later",
+    "rain1400",
+    "rain800",
+    "reside-its",
+    "reside-ots",
+    "sots-outdoor",
+    "sots-indoor",
+    "gopro",
+    "realblur-j",
+    "realblur-j-test",
+    "sidd",
+    "polyu",
+    "lol",
+    "lol-test",
+    "dpdd",
+    "facades",
+    "reds",
+    "vid4",
+    "vimeo90k",
+    "vimeo90k-test",
+    "clic",
+    "imagenet",
+]
 Path = str | os.PathLike[str]
 Progress = Callable[[int, BuildReport], None]
 
@@ -65,6 +97,15 @@ def _megabytes(name: str, value: Any) -> float:
     return float(value)
 
 
+def _axes(name: str, value: Any) -> str:
+    orders = value.upper().split(",") if isinstance(value, str) else [""]
+    if not all(re.fullmatch("C?HN*W", "".join(sorted(order))) for order in orders):
+        raise Error(
+            f"{name} cannot be {value!r}. Give a letter for each axis: H, W, C, and N for examples, as in NHWC."
+        )
+    return ",".join(orders)
+
+
 def _fraction(name: str, value: Any) -> float:
     if not (checks.is_number(value) and 0 <= value < 1):
         raise Error(f"{name} cannot be {value!r}. Give a number from 0 to below 1, such as 0.05.")
@@ -87,11 +128,16 @@ class BuildOptions(Options):
         int, _of_some_recipes("The target's size over the input's. sr needs it.", checks.whole_number_from(1, 64), "N")
     ] = 1
     input: Annotated[
-        Sequence[str], _of_some_recipes("The inputs' template. Several are stacked.", _one_or_more(_text), "T", "roles")
+        Sequence[str],
+        _of_some_recipes("The inputs' folder or template. Several are stacked.", _one_or_more(_text), "T", "roles"),
     ] = ()
-    target: Annotated[str | None, BuildOption("The targets' template, such as HR/{id}.png.", _text, "T", "roles")] = (
-        None
-    )
+    target: Annotated[
+        str | None, BuildOption("The targets' folder, or a template such as HR/{id}.png.", _text, "T", "roles")
+    ] = None
+    layout: Annotated[
+        LayoutName | None,
+        BuildOption("A public dataset, such as div2k, in place of templates.", None, "NAME", "nothing"),
+    ] = None
     side_by_side: Annotated[
         Literal["input-left", "input-right"] | None, _of_some_recipes("Each file holds an input beside its target.")
     ] = None
@@ -120,6 +166,8 @@ class BuildOptions(Options):
     colour_range: Annotated[
         Literal["limited", "full"] | None, _of_some_recipes("Overrides the range that video files declare.")
     ] = None
+    axes: Annotated[str | None, BuildOption("The axes of .h5 and .mat arrays, such as NHWC.", _axes, "AXES")] = None
+    pages: Annotated[bool, BuildOption("Make an example of each page or frame of an image file.")] = False
     list: Annotated[Path | None, BuildOption("Take only what this file names.", _path, "FILE", "nothing")] = None
     exclude: Annotated[
         Path | Sequence[Path], BuildOption("Leave out what these files name.", _one_or_more(_path), "FILE", "nothing")
