@@ -38,12 +38,16 @@ class Example(NamedTuple):
     files: tuple[File, ...]
     """The inputs, then the target."""
     span: tuple[int, int] | None = None
-    """The start and length of its record, if it comes from a TFRecord file."""
+    """The place and the bytes of its record, row or part of an array, if it is one."""
     raw_bytes: int = 0
     shortest_side: int = 0
     frame: Frame | None = None
     values: tuple[Value, ...] = ()
     """The named values to store, in the order of the job's `value_types`."""
+    headers: tuple[tuple[int, ...], ...] = ()
+    """The `Header` of each image, if they were read when the file that it shares with others was searched."""
+    channels: tuple[int, ...] = ()
+    """Those of each of its images, if the build keeps them."""
 
     @property
     def order(self) -> tuple[str, int]:
@@ -56,7 +60,8 @@ class Example(NamedTuple):
 
     @property
     def target_name(self) -> str:
-        return self.frame.clip if self.frame else self.key if self.span else self.files[-1].path
+        position = self.key[self.key.rindex("#") :] if self.span else ""
+        return self.frame.clip if self.frame else self.files[-1].path + position
 
 
 def position_key(path: str, position: int) -> str:

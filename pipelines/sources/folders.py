@@ -16,8 +16,8 @@ from cropfeed.pipelines.sources.images import is_image
 from cropfeed.pipelines.sources.listing import Tree, folders_above
 from cropfeed.pipelines.sources.pairing import MatchedFile, Pairing
 from cropfeed.pipelines.sources.splits import split_of_path
-from cropfeed.pipelines.sources.templates import composed, literal
 from cropfeed.pipelines.sources.video.files import is_video
+from cropfeed.records.templates import composed, literal
 from cropfeed.storage.base import File
 
 _NUMBER = re.compile(r"[0-9]+(?:[.,][0-9]+)*")

@@ -69,7 +69,7 @@ class ImageFiles(Source):
         return self.storage.retrying(file.path, read)
 
     def _decode_file(self, file: File) -> Decoded:
-        read = partial(self.storage.read_exactly, file.path, 0, file.size)
+        read = partial(self.storage.read_file, file)
         return decode_file(self.storage.retrying(file.path, read), self.decoding)
 
 

@@ -11,7 +11,7 @@ from cropfeed.pipelines.counts import BuildCounts
 from cropfeed.pipelines.sources.images import is_image
 from cropfeed.pipelines.sources.listing import Tree
 from cropfeed.pipelines.sources.pairing import Pairing
-from cropfeed.pipelines.sources.templates import literal
+from cropfeed.records.templates import literal
 from cropfeed.storage.base import File
 
 GivenOptions = dict[str, Any]
