@@ -94,7 +94,7 @@ class _Crops(Dataset):
             for image, output, zoom in zip(pair, outputs, (1, self.workload.scale), strict=True):
                 side = output.shape[-1]
                 crop = image[:, top * zoom : top * zoom + side, left * zoom : left * zoom + side]
-                _orient(crop, output[sample], *(flip < 0.5 for flip in flips))
+                orient(crop, output[sample], *(flip < 0.5 for flip in flips))
         return message
 
     def split(self, message: torch.Tensor) -> list[torch.Tensor]:
@@ -103,7 +103,7 @@ class _Crops(Dataset):
         return [part.view(samples, 3, side, side) for part, side in zip(parts, self.sides, strict=True)]
 
 
-def _orient(crop: np.ndarray, output: np.ndarray, hflip: bool, vflip: bool, transposed: bool) -> None:
+def orient(crop: np.ndarray, output: np.ndarray, hflip: bool, vflip: bool, transposed: bool) -> None:
     """OpenCV flips and transposes several times as fast as NumPy."""
     for plane, result in zip(crop, output, strict=True):
         plane = cv2.transpose(plane) if transposed else plane
