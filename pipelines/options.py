@@ -112,6 +112,19 @@ def _fraction(name: str, value: Any) -> float:
     return float(value)
 
 
+def _frame_size(name: str, value: Any) -> str:
+    if not (isinstance(value, str) and re.fullmatch("[1-9][0-9]{0,4}x[1-9][0-9]{0,4}", value)):
+        raise Error(f"{name} cannot be {value!r}. Give the width and the height, such as 1920x1080.")
+    return value
+
+
+def _pixel_format(name: str, value: Any) -> str:
+    known = r"(yuv4(20|22|44)p|gray)((10|12|14|16)[lb]e)?|nv12|nv21|p010le|yuyv422|uyvy422"
+    if not (isinstance(value, str) and re.fullmatch(known, value)):
+        raise Error(f"{name} cannot be {value!r}. Give FFmpeg's name, such as yuv420p, yuv444p10le, nv12 or gray.")
+    return value
+
+
 def _chop(name: str, value: Any) -> str:
     return checks.one_of(name, "centre" if value == "center" else value, ("centre", "top-left"))
 
@@ -168,6 +181,12 @@ class BuildOptions(Options):
     ] = None
     axes: Annotated[str | None, BuildOption("The axes of .h5 and .mat arrays, such as NHWC.", _axes, "AXES")] = None
     pages: Annotated[bool, BuildOption("Make an example of each page or frame of an image file.")] = False
+    yuv_size: Annotated[
+        str | None, _of_some_recipes("The frames' size in .yuv files, such as 1920x1080.", _frame_size, "WxH")
+    ] = None
+    yuv_format: Annotated[
+        str | None, _of_some_recipes("The samples in .yuv files, such as yuv420p10le.", _pixel_format, "NAME")
+    ] = None
     list: Annotated[Path | None, BuildOption("Take only what this file names.", _path, "FILE", "nothing")] = None
     exclude: Annotated[
         Path | Sequence[Path], BuildOption("Leave out what these files name.", _one_or_more(_path), "FILE", "nothing")
@@ -182,6 +201,7 @@ class BuildOptions(Options):
     float_range: Annotated[
         tuple[float, float] | None, BuildOption("Black and white in files of floats.", checks.interval, "LOW HIGH")
     ] = None
+    develop_raw: Annotated[bool, BuildOption("Turn camera raw targets into 16-bit RGB.")] = False
     to_srgb: Annotated[bool, BuildOption("Convert files that have a colour profile to sRGB.")] = False
     ignore_profiles: Annotated[bool, BuildOption("Pair files as they are, even if their profiles differ.")] = False
     encoding: Annotated[
