@@ -1,6 +1,7 @@
 """These tests need PyTorch, Lightning, Accelerate and JAX. `make test-frameworks` installs those and runs them."""
 
 import pytest
+from loader_cases import case, clean, film, rain  # noqa: F401
 from making import write_images
 
 import cropfeed

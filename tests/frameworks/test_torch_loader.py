@@ -37,6 +37,21 @@ def test_an_iteration_is_an_epoch_of_tensors_with_the_channels_first(x2):
     assert same(as_numpy(list(val)), list(cropfeed.open(x2).eval_batches(layout="NCHW", outputs=EVERYTHING)))
 
 
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_each_option_gives_numpys_batches_and_resumes(case, device):
+    path, options = case[0], case[1] | {"epochs": None, "layout": "NCHW"}
+    wanted = list(islice(cropfeed.open(path).batches(**options), 6))
+    train, resumed = (train_loader(path, **options, device=device) for _ in range(2))
+    first = list(islice(train, 3))
+    resumed.load_state_dict(train.state_dict())
+    assert same(as_numpy([*first, *islice(resumed, 3)]), wanted)
+
+
+def test_a_schedule_makes_it_endless(x2):
+    train = train_loader(x2, crop=8, batch_size=3, schedule={9: {"batch_size": 2}})
+    assert [len(low) for low, _ in islice(train, 11)] == [3] * 9 + [2] * 2
+
+
 def test_without_epochs_it_is_endless(x2):
     train = train_loader(x2, crop=8, batch_size=3, epochs=None)
     assert train

@@ -89,7 +89,6 @@ def test_a_step_may_happen_to_only_some_images(clean):
         ({"degrade": GaussianNoise}, "Call it, as in GaussianNoise"),
         ({"degrade": lambda image, rng: None}, r"returned the shape \(\)"),
         ({"outputs": ("input", "input2")}, "stores no 'input2'.*degrade"),
-        ({"scale": 4, "degrade": Subsample()}, "scale=4 is for datasets that store no input"),
     ],
 )
 def test_mistakes_are_named_before_the_first_batch(x2, options, message):

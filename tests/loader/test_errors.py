@@ -39,6 +39,14 @@ import cropfeed
         ({"shuffle": "no"}, "shuffle cannot be 'no'"),
         ({"cache": "folder"}, "belong to cropfeed.open"),
         ({"batchsize": 4}, "no option 'batchsize'. Did you mean 'batch_size'"),
+        ({"gt_size": 128}, "no option 'gt_size'. Use crop, which counts target pixels"),
+        ({"patch_size": 48}, "Use crop, .* or input_crop"),
+        ({"use_rot": True}, r'Use augment=\("hflip", "vflip", "rot90"\)'),
+        ({"use_hflip": True}, 'Use augment="hflip"'),
+        ({"meta_info": "a.txt"}, "give it --list"),
+        ({"dataset_enlarge_ratio": 100}, "Use epochs"),
+        ({"batch_size_per_gpu": 4}, "Use batch_size"),
+        ({"num_workers": 4}, "the option threads"),
     ],
 )
 def test_a_wrong_option_is_named_before_the_first_batch(x2, options, message):

@@ -1,0 +1,1 @@
+from loader_cases import case, clean, film, rain  # noqa: F401
