@@ -16,7 +16,10 @@ from numba.extending import intrinsic
 from cropfeed.transforms.compiling import kernel
 
 MATLAB_SHRINK, PILLOW_BICUBIC, PILLOW_LANCZOS = range(3)
-"""The filters. The first is what `bicubic.shrink` does to whole images, and takes only whole factors."""
+"""The filters. The first is what `bicubic.shrink` does to whole images, and takes only whole factors.
+
+Pillow's go across first. Since version 13, Pillow itself goes down first in very tall images, which rounds differently.
+"""
 
 _TAPS_AT_ONCE = 4
 _PILLOW_UNIT = 1 << 22

@@ -23,6 +23,11 @@ def random_image(size, channels, dtype, seed):
     )
 
 
+def by_pillow(image, size, how):
+    """Across and then down, as in the papers' Pillow. Version 13 changes the order for images that are very tall."""
+    return np.asarray(Image.fromarray(image).resize((size[1], len(image)), how).resize(size[::-1], how))
+
+
 def assert_any_crop_is_right(image, whole, method, data):
     corner = [data.draw(st.integers(0, side - 1)) for side in whole.shape[:2]]
     size = [data.draw(st.integers(1, side - start)) for side, start in zip(whole.shape, corner, strict=False)]
@@ -44,12 +49,12 @@ def test_a_shrunk_crop_is_that_of_a_build(size, scale, channels, dtype, seed, da
 @given(sides, sides, st.sampled_from([PILLOW_BICUBIC, PILLOW_LANCZOS]), st.integers(0, 99), st.data())
 def test_a_resized_crop_is_pillows(size, new_size, method, seed, data):
     image, how = random_image(size, 3, np.uint8, seed), Image.BICUBIC if method == PILLOW_BICUBIC else Image.LANCZOS
-    assert_any_crop_is_right(image, np.asarray(Image.fromarray(image).resize(new_size[::-1], how)), method, data)
+    assert_any_crop_is_right(image, by_pillow(image, new_size, how), method, data)
 
 
 @given(sides, sides, st.data())
 def test_sixteen_bits_are_resized_as_pillow_does(size, new_size, data):
     # Pillow clips only the upper byte of a value that is too large, so these stay clear of white.
     image = random_image(size, 1, np.uint16, 0) // 2
-    whole = np.asarray(Image.fromarray(image[..., 0]).resize(new_size[::-1], Image.LANCZOS))
+    whole = by_pillow(image[..., 0], new_size, Image.LANCZOS)
     assert_any_crop_is_right(image, whole[..., None], PILLOW_LANCZOS, data)
