@@ -57,6 +57,10 @@ class BuildReport:
     seconds: float = 0
     has_run: bool = True
     """It is False, and the counts are empty, if the Beam options only staged the job for a later launch."""
+    channels: dict[str, int] = field(default_factory=dict)
+    """The number of channels of each stored role."""
+    values: dict[str, str] = field(default_factory=dict)
+    """The types of the named values that the records hold."""
 
     @property
     def examples(self) -> int:
@@ -123,5 +127,5 @@ class Statistics(TypedDict):
     examples: int
     index: str
     input: NotRequired[RoleStatistics]
-    target: RoleStatistics
+    target: NotRequired[RoleStatistics]
     transform_fn: NotRequired[str]

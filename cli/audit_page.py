@@ -6,7 +6,7 @@ from html import escape
 from itertools import pairwise
 
 from cropfeed.cli.pages import picture
-from cropfeed.pipelines.audit.examine import middle_input
+from cropfeed.pipelines.audit.examine import main_picture, middle_input
 from cropfeed.pipelines.scan import DatasetVersion
 from cropfeed.records.reader import SplitReader
 from cropfeed.results import AuditResult, Finding
@@ -26,6 +26,7 @@ def page_body(result: AuditResult, datasets: dict[str | None, DatasetVersion]) -
     def open_split(against: str | None, name: str) -> SplitReader:
         return SplitReader(datasets[against].storage, datasets[against].manifest(), name)
 
+    role = datasets[None].manifest().main_role
     summary, histograms = result["summary"], result["histograms"]
     splits = ", ".join(f"{count:,} in {name}" for name, count in summary["splits"].items())
     against = f" Also compared with {', '.join(summary['against'])}." if summary["against"] else ""
@@ -34,8 +35,8 @@ def page_body(result: AuditResult, datasets: dict[str | None, DatasetVersion]) -
         f"<p>{summary['examples']:,} examples: {escape(splits)}.{escape(against)} {advice}</p>",
         f'<nav class="row">{"".join(_count(kind, count) for kind, count in summary["counts"].items())}</nav>',
         '<div class="row">',
-        _histogram("Shorter side of the targets, in pixels", **histograms["shorter_side"]),
-        _histogram("Mean brightness of the targets", **histograms["brightness"]),
+        _histogram(f"Shorter side of the {role}s, in pixels", **histograms["shorter_side"]),
+        _histogram(f"Mean brightness of the {role}s", **histograms["brightness"]),
         "</div>",
     ]
     for kind in (kind for kind, count in summary["counts"].items() if count):
@@ -74,8 +75,8 @@ def _figures(finding: Finding, open_split: _Opener) -> Iterator[str]:
     for key, place in (examples[number] for number in shown):
         stored, row = open_split(place["against"], place["split"]), place["row"]
         where = " of ".join(filter(None, (place["split"], place["against"])))
-        images = {where: stored.view(row, "target")}
-        if len(examples) == 1 and "input" in stored.manifest.channels:
+        images = {where: main_picture(stored, row)}
+        if len(examples) == 1 and len(stored.manifest.channels) > 1:
             images = {f"{where} input": middle_input(stored, row), f"{where} target": images[where]}
         mark = ' <b class="out">leave out</b>' if key in excluded and not place["against"] else ""
         for label, image in images.items():

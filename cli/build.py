@@ -5,7 +5,7 @@ import sys
 from importlib.util import find_spec
 from typing import Any
 
-from cropfeed.cli.display import ProgressBar, say, say_rows
+from cropfeed.cli.display import ProgressBar, channels_text, say, say_rows, values_text
 from cropfeed.cli.loading import fits_in_memory
 from cropfeed.errors import BadExamples
 from cropfeed.loader.options import usual_crop
@@ -84,11 +84,16 @@ def _show_summary(report: BuildReport) -> None:
     if report.dry_run:
         say(f"Dry run: {report.examples:,} examples ({splits}), {size_text(report.raw_bytes)} of raw pixels.")
         say(f"The encoding would be {report.encoding}. Nothing was written. The first examples:")
-        say_rows([" + ".join(inputs) + " -> " * bool(inputs) + target] for *inputs, target in report.first_examples)
+        arrow = " -> " if "target" in report.channels else " + "
+        say_rows([" + ".join(inputs) + arrow * bool(inputs) + last] for *inputs, last in report.first_examples)
     else:
         say(f"Built {report.examples:,} examples ({splits}) in {report.seconds:.1f} s.")
         shards = f"{report.shards_written:,} shard(s) written, {report.shards_reused:,} reused"
         say(f"{size_text(report.stored_bytes)} in {report.out}, with the encoding {report.encoding}: {shards}.")
+    if report.channels and (report.channels.get("target") != 3 or report.channels.get("input", 3) != 3):
+        say(f"It stores {channels_text(report.channels)}.")
+    if report.values:
+        say(f"Each example has the named values {values_text(report.values)}.")
     if report.added is not None:
         say(f"Since the last build: {report.added:,} example(s) added, {report.removed:,} removed.")
     if report.replaced_bytes:

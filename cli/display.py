@@ -74,6 +74,10 @@ class ProgressBar:
             print(text, file=sys.stderr)
 
 
+def channels_text(channels: Mapping[str, int]) -> str:
+    return ", ".join(f"{role} ({count} channel{'s' * (count > 1)})" for role, count in channels.items())
+
+
 def values_text(types: Mapping[str, str]) -> str:
     """Lists named values with their types.
 

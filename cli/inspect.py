@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cropfeed.cli.display import say, say_rows, values_text
+from cropfeed.cli.display import channels_text, say, say_rows, values_text
 from cropfeed.cli.loading import CONVERT_TO_TILES
 from cropfeed.loader.mixture import read_manifests
 from cropfeed.messages import command_arguments, size_text
@@ -25,9 +25,7 @@ def show_dataset(out: str, as_json: bool) -> None:
     if as_json:
         print(json.dumps(asdict(manifest) | {"splits": splits}, indent=2))
         return
-    roles = ", ".join(
-        f"{role} ({channels} channel{'s' * (channels > 1)})" for role, channels in manifest.channels.items()
-    )
+    roles = channels_text(manifest.channels)
     say(f"{dataset.storage.root}: recipe {manifest.recipe}, scale {manifest.scale}; stores {roles}")
     role = manifest.main_role
     header = ("split", "examples", "size", "shards", "encoding", "bits", f"{role} width", f"{role} height")

@@ -87,9 +87,7 @@ def _with_build_options(command: Any) -> Any:
 def build(
     context: typer.Context,
     recipe: Annotated[str, typer.Argument(metavar="RECIPE", help=f"One of {', '.join(get_args(RecipeName))}.")],
-    source: Annotated[
-        str, typer.Argument(metavar="SOURCE", help="A folder, a glob in quotes, a file or tfds:NAME.")
-    ],
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A folder, a glob in quotes, a file or tfds:NAME.")],
     out: Out,
     **options: Any,
 ) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from cropfeed.errors import Error, explain_os_errors
 from cropfeed.storage.addresses import safe_to_show
+from cropfeed.transforms.compare.thumbnails import as_picture
 from cropfeed.transforms.image import Image
 
 _STYLE = """
@@ -58,7 +59,7 @@ def picture(image: Image, name: str, side: int, is_exact: bool = False) -> str:
     """Scales the longer side to `side`. An exact picture is a PNG, and is enlarged without smoothing."""
     width, height = (max(1, round(own * side / max(image.shape[:2]))) for own in image.shape[1::-1])
     how = cv2.INTER_NEAREST if is_exact else cv2.INTER_AREA
-    scaled = np.atleast_3d(cv2.resize(image, (width, height), interpolation=how))
+    scaled = np.atleast_3d(cv2.resize(as_picture(image), (width, height), interpolation=how))
     eight_bits = (scaled // 256 ** (scaled.itemsize - 1)).astype(np.uint8)
     kind, options = ("png", []) if is_exact else ("jpeg", [cv2.IMWRITE_JPEG_QUALITY, 80])
     data = base64.b64encode(cv2.imencode(f".{kind}", eight_bits[..., ::-1], options)[1].data).decode()

@@ -12,14 +12,14 @@ import numpy as np
 
 from cropfeed.cli.display import say, say_rows
 from cropfeed.cli.pages import check_page_path, picture, save_page
-from cropfeed.errors import Error, explain_os_errors
+from cropfeed.errors import BadExample, Error, explain_os_errors
 from cropfeed.loader.evaluation.scores import Score, Scores, result_names, score_example
 from cropfeed.loader.mixture import Mixture, read_manifests
 from cropfeed.pipelines.sources.listing import is_hidden, suffix_of
 from cropfeed.records.templates import composed
 from cropfeed.storage.addresses import safe_to_show
 from cropfeed.storage.local import LocalStorage
-from cropfeed.transforms.codecs.decode import IMAGE_SUFFIXES
+from cropfeed.transforms.codecs.decode import IMAGE_SUFFIXES, Decoding, decode
 from cropfeed.transforms.codecs.files import read_image
 from cropfeed.transforms.image import Image
 from cropfeed.transforms.threads import map_in_order, usable_cores
@@ -41,6 +41,8 @@ def score_and_show(
     if not os.path.isdir(results):
         raise Error(f"RESULTS {safe_to_show(results)} is not a local folder. Give the folder that holds the images.")
     (stored,) = Mixture(read_manifests(out), split, "evaluation").splits
+    if not stored.manifest.has_target:
+        raise Error(f"{stored.storage.root} holds inputs alone, so there are no targets to score the results against.")
     folder, rows = LocalStorage(results), {key: row for row, key in enumerate(stored.index.keys())}
     with explain_os_errors():
         paths = [file.path for file in folder.walk("", lambda name: not is_hidden(f"{name}/"))]
@@ -48,7 +50,13 @@ def score_and_show(
 
     def load(key: str) -> tuple[Image, Image]:
         target = stored.image(rows[key], "target")
-        return read_image(folder.address(files[key]), grey=target.shape[2] == 1), target
+        if target.shape[2] in (1, 3):
+            return read_image(folder.address(files[key]), grey=target.shape[2] == 1), target
+        try:
+            with explain_os_errors():
+                return decode(folder.read(files[key]), Decoding(keep_channels=True)), target
+        except BadExample as error:
+            raise Error(f"{folder.address(files[key])}: {error.text}") from None
 
     found = map_in_order(lambda key: score_example(key, *load(key), y, shave), rows, usable_cores())
     scores = Scores.of(dict(zip(rows, found, strict=True)))

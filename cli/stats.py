@@ -16,7 +16,7 @@ def show_stats(out: str, split: str | None, as_json: bool, beam_args: list[str])
         return
     say(f"{result['examples']:,} examples in {result['split']}; values on 0..1, weighted by pixels")
     roles = {"input": result["input"]} if "input" in result else {}
-    for role, own in (roles | {"target": result["target"]}).items():
+    for role, own in (roles | ({"target": result["target"]} if "target" in result else {})).items():
         sides = {"width": own["width"], "height": own["height"]}
         sizes = (f"{side} {', '.join(map(str, values.values()))}" for side, values in sides.items())
         say(f"{role}: {'; '.join(sizes)} (least, quartiles, most)")

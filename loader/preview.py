@@ -1,6 +1,7 @@
 """Draws a labelled picture of inputs beside their targets, as the loader serves them."""
 
 import io
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,12 @@ from cropfeed.loader.fill import make_filler
 from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.options import TrainOptions, usual_crop
 from cropfeed.loader.steps import Steps
+from cropfeed.records.manifest import Manifest
+from cropfeed.transforms.compare.thumbnails import shown_channels, unstacked
 
 _WIDEST = 1600
 _LEAST_SIDE = 128
+_MOST_SHOWN_WHOLE = 5
 _GAP, _LABEL_HEIGHT = 10, 18
 
 
@@ -30,14 +34,15 @@ def draw_preview(mixture: Mixture, options: dict[str, Any]) -> bytes:
     manifest = mixture.manifest
     serves_pairs = all("outputs" not in split.manifest.loader_defaults for split in mixture.splits)
     has_input = "input" in manifest.channels or options.get("degrade") or serves_pairs
-    outputs: Any = ("input", "target", "key") if has_input else ("target", "key")
+    roles = ["input"] * bool(has_input) + ["target"] * manifest.has_target
+    outputs: Any = (*roles, "key")
     filler = make_filler(mixture, TrainOptions(**options, dtype="uint8", outputs=outputs))
     batch = filler.fill(Steps(0, 0, None, filler.settings.batch_size, (0, 1), "serve"), 0)
-    channels, (height, width) = manifest.channels["target"], batch["target"].shape[1:3]
+    pictures = [picture for role in roles for picture in _pictures(batch[role], role, manifest)]
+    height, width = batch[manifest.main_role].shape[1:3]
     zoom = -(-_LEAST_SIDE // max(height, width))
     size = (width * zoom, height * zoom)
-    inputs = batch["input"].shape[3] // channels if has_input else 0
-    cell = ((inputs + 1) * (size[0] + 2) + _GAP, size[1] + _LABEL_HEIGHT + _GAP)
+    cell = (len(pictures) * (size[0] + 2) + _GAP, size[1] + _LABEL_HEIGHT + _GAP)
     columns = max(1, min(len(batch["key"]), _WIDEST // cell[0]))
     canvas = Image.new(
         "RGB",
@@ -45,13 +50,12 @@ def draw_preview(mixture: Mixture, options: dict[str, Any]) -> bytes:
         "white",
     )
     pen, font = ImageDraw.Draw(canvas), ImageFont.load_default(12)
-    shapes = " beside ".join(f"{role} {batch[role].shape[1:]}" for role in ("input", "target") if role in batch)
+    shapes = " beside ".join(f"{role} {batch[role].shape[1:]}" for role in roles)
     pen.text((_GAP, _GAP), f"{manifest.recipe}: {shapes}", "black", font)
     for number, key in enumerate(batch["key"]):
         left, top = _GAP + number % columns * cell[0], 2 * _GAP + _LABEL_HEIGHT + number // columns * cell[1]
-        parts = np.dsplit(batch["input"][number], inputs) if inputs else []
-        for place, part in enumerate([*parts, batch["target"][number]]):
-            picture = Image.fromarray(np.ascontiguousarray(part[..., 0] if channels == 1 else part))
+        for place, part in enumerate(images[number] for images in pictures):
+            picture = Image.fromarray(np.ascontiguousarray(part[..., 0] if part.shape[2] == 1 else part))
             canvas.paste(picture.resize(size, Image.Resampling.NEAREST), (left + place * (size[0] + 2), top))
         label = ascii(str(key))[1:-1]
         while font.getlength(label) > cell[0] - _GAP:
@@ -59,3 +63,13 @@ def draw_preview(mixture: Mixture, options: dict[str, Any]) -> bytes:
         pen.text((left, top + size[1] + 2), label, "black", font)
     canvas.save(png := io.BytesIO(), "PNG", compress_level=1)
     return png.getvalue()
+
+
+def _pictures(batch: np.ndarray, role: str, manifest: Manifest) -> Iterator[np.ndarray]:
+    """Gives grey and RGB batches. An alpha or a mask stands beside its picture. Of many bands, it takes three."""
+    parts = (manifest.stacked_inputs if role == "input" else None) or [manifest.channels["target"]]
+    for images in unstacked(batch, parts * (batch.shape[3] // sum(parts)) or [batch.shape[3]]):
+        channels = range(images.shape[3])
+        shown = channels[shown_channels(len(channels))]
+        yield images[..., shown]
+        yield from (images[..., [one]] for one in channels if one not in shown and len(channels) <= _MOST_SHOWN_WHOLE)

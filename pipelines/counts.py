@@ -66,6 +66,8 @@ class BuildCounts:
     training_sides: FirstFew[int] = field(default_factory=lambda: FirstFew(1))
     range_starts: FirstFew[str] = field(default_factory=lambda: FirstFew(1 << 30))
     raw_bytes: int = 0
+    channels: Counter[tuple[int, ...]] = field(default_factory=Counter)
+    """The examples by the channels of their images, if the build keeps them."""
 
     stored: Counter[str] = field(default_factory=Counter)
     """The examples in each split's shards."""

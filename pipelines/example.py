@@ -98,6 +98,10 @@ class ExampleImages:
         paths = [file.path for file in self.example.files] + ["its target"] * (not self.has_target)
         return paths if len(paths) == len(self.inputs) + 1 else [*["its input"] * len(self.inputs), "its target"]
 
+    @property
+    def channels(self) -> tuple[int, ...]:
+        return tuple(image.shape[2] for image in (*self.inputs, self.target))
+
     def with_inputs(self, inputs: list[Image]) -> "ExampleImages":
         return replace(self, inputs=inputs, input_file=b"")
 

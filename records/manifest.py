@@ -107,6 +107,8 @@ class Manifest:
     loader_defaults: dict[str, Any]
     sources: list[Provenance]
     splits: dict[str, Split]
+    input_channels: list[int] = field(default_factory=list)
+    """If the build kept the files' channels, those of each image that is stacked in the input."""
 
     @property
     def is_video(self) -> bool:
@@ -134,6 +136,14 @@ class Manifest:
         return any(source.options.get("channels") == "keep" for source in self.sources)
 
     @property
+    def stacked_inputs(self) -> list[int]:
+        """The channels of each image in a stored input."""
+        if self.input_channels or "input" not in self.channels:
+            return self.input_channels
+        each = 1 if self.sources[0].options.get("grey") else self.channels.get("target", 3)
+        return [each] * (self.channels["input"] // each)
+
+    @property
     def format_version(self) -> int:
         """The oldest version that can describe the dataset, so that as many readers as possible can open it."""
         is_newer = any(split.encoding == "tiles" or split.values for split in self.splits.values())
@@ -152,6 +162,8 @@ class Manifest:
         for split in content["splits"].values():
             if not split["values"]:
                 del split["values"]
+        if not self.input_channels:
+            del content["input_channels"]
         return json.dumps({**content, "checksum": digest_of_json(content)}, indent=1).encode() + b"\n"
 
     @classmethod

@@ -46,7 +46,12 @@ class SplitReader:
         (self._source,) = (source for source in manifest.sources if name in source.splits)
         options = self._source.options
         self._every = options.get("every", 1)
-        decoding = Decoding(options.get("grey", False), options["alpha"], options.get("float_range"))
+        decoding = Decoding(
+            options.get("grey", False),
+            options["alpha"],
+            options.get("float_range"),
+            keep_channels=options.get("channels") == "keep",
+        )
         with self._naming_damage():
             self.shards: ShardBytes = (
                 RemoteShards(storage, self.entry, cache) if storage.is_remote else MappedShards(storage, self.entry)

@@ -43,6 +43,7 @@ class Problem(NamedTuple):
 
 
 BLANK_TARGET = Problem("blank", "The target is blank.")
+BLANK_INPUT = Problem("blank", "The input is blank.")
 
 
 class Outcome(IntEnum):
@@ -78,7 +79,7 @@ class Comparison(NamedTuple):
             case Outcome.DIFFERENT:
                 return Problem("mismatched", "The input and the target show different scenes.")
             case Outcome.BLANK_INPUT:
-                return Problem("blank", "The input is blank.")
+                return BLANK_INPUT
         return None
 
 

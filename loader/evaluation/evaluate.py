@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cropfeed import checks
-from cropfeed.errors import Error
+from cropfeed.errors import Error, explain_os_errors
 from cropfeed.loader.dataset import open_for
 from cropfeed.loader.evaluation.running import as_function, run_on_image
 from cropfeed.loader.evaluation.scores import Score, Scores, result_names, score_example
@@ -17,7 +17,9 @@ from cropfeed.loader.fill import make_filler
 from cropfeed.loader.front_ends.numpy_batches import Batches
 from cropfeed.loader.mixture import Addresses
 from cropfeed.loader.options import CachedEvalOptions
-from cropfeed.transforms.codecs.files import write_image
+from cropfeed.records.encodings import MOST_PNG_CHANNELS
+from cropfeed.transforms.codecs.files import encode_png
+from cropfeed.transforms.image import Image
 from cropfeed.transforms.tensors import as_integers
 from cropfeed.transforms.threads import map_in_order, usable_cores
 
@@ -26,6 +28,9 @@ if TYPE_CHECKING:
 
 _MOST_THREADS = 8
 """Each holds a whole result."""
+
+_Result = tuple[str, np.ndarray, np.ndarray | None]
+"""A key, the model's result, and the target if there is one."""
 
 
 def evaluate(
@@ -50,7 +55,8 @@ def evaluate(
     `split`, `degrade` and `frames` are those of `eval_dataset`, and `y` and `shave` are those of `psnr`.
     With `tile`, the model sees squares of so many input pixels, each with `overlap` more on every side.
     `pad_to` mirrors the input at its bottom and right, to make its sides multiples of that.
-    `save` is a folder that gets the results as PNG files.
+    `save` is a folder that gets the results as PNG files, or as NPY files if they have over four channels.
+    A dataset of inputs alone needs `save`, and gives no scores.
     """
     tile = None if tile is None else checks.whole_number("tile", tile, 1)
     overlap, pad_to = checks.whole_number("overlap", overlap), checks.whole_number("pad_to", pad_to, 1, 4096)
@@ -58,34 +64,52 @@ def evaluate(
     mixture = open_for(path, options)
     # A dataset of the recipe compress stores no input, and its model is given the target.
     is_own_input = degrade is None and mixture.manifest.recipe == "compress"
-    options = replace(options, outputs=("target" if is_own_input else "input", "target", "key"))
+    has_target, role = mixture.manifest.has_target, mixture.manifest.main_role
+    if not has_target and save is None:
+        raise Error("This dataset holds inputs alone, so its results cannot be scored. Give save, a folder for them.")
+    given: Any = "target" if is_own_input else "input"
+    options = replace(options, outputs=(given, "key", "target") if has_target else (given, "key"))
     names = result_names(mixture.keys)
     files = {} if save is None else _files(Path(save), names)
     numbers = {key: number for number, key in enumerate(mixture.keys)}
 
-    def run(function: Callable[..., Any]) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-        for (given,), (target,), (key,) in Batches(make_filler(mixture, options)):
-            yield str(key), run_on_image(function, given, target.shape, tile, overlap, pad_to), target
+    def run(function: Callable[..., Any]) -> Iterator[_Result]:
+        for (given,), (key,), *targets in Batches(make_filler(mixture, options)):
+            target = targets[0][0] if targets else None
+            scale, channels = (
+                (mixture.manifest.scale, None) if target is None else (len(target) // len(given), target.shape[2])
+            )
+            yield str(key), run_on_image(function, given, scale, channels, tile, overlap, pad_to), target
 
-    def finish(example: tuple[str, np.ndarray, np.ndarray]) -> tuple[str, Score]:
+    def finish(example: _Result) -> tuple[str, Score | None]:
         key, result, target = example
         if np.isnan(result).any():
             raise Error(f"The model's result for {key} holds NaN.")
         stored, row = mixture.locate(numbers[key])
-        depth = np.dtype(f"u{stored.index.rows[row]['target/itemsize']}").type
-        result, target = (as_integers(image, (0, 1), depth) for image in (result, target))
+        depth = np.dtype(f"u{stored.index.rows[row][f'{role}/itemsize']}").type
+        result = as_integers(result, (0, 1), depth)
         if files:
-            write_image(files[key], result)
-        return key, score_example(key, result, target, y, shave)
+            _save(files[key], result)
+        return key, None if target is None else score_example(key, result, as_integers(target, (0, 1), depth), y, shave)
 
     # The model runs in this thread, while others score its earlier results.
     threads = min(usable_cores(), _MOST_THREADS)
     with as_function(model) as function:
-        return Scores.of(dict(map_in_order(finish, run(function), threads, ahead=threads)))
+        finished = map_in_order(finish, run(function), threads, ahead=threads)
+        return Scores.of({key: score for key, score in finished if score})
 
 
 def _files(folder: Path, names: dict[str, str]) -> dict[str, Path]:
     for key, name in names.items():
         if os.path.isabs(name) or ".." in Path(name).parts:
             raise Error(f"The key {key} would be saved outside {folder}. Leave out save.")
-    return {key: folder / f"{name}.png" for key, name in names.items()}
+    return {key: folder / name for key, name in names.items()}
+
+
+def _save(stem: Path, image: Image) -> None:
+    with explain_os_errors():
+        stem.parent.mkdir(parents=True, exist_ok=True)
+        if image.shape[2] <= MOST_PNG_CHANNELS:
+            Path(f"{stem}.png").write_bytes(encode_png(image))
+        else:
+            np.save(f"{stem}.npy", image)

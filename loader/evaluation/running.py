@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cropfeed.errors import Error
+from cropfeed.messages import option
 from cropfeed.transforms.tensors import as_array
 
 Function = Callable[[np.ndarray], Any]
@@ -53,35 +54,40 @@ def _run_module(torch: Any, model: Any, images: np.ndarray) -> Any:
 
 
 def run_on_image(
-    function: Function, image: np.ndarray, shape: tuple[int, ...], tile: int | None, overlap: int, pad_to: int
+    function: Function, image: np.ndarray, scale: int, channels: int | None, tile: int | None, overlap: int, pad_to: int
 ) -> np.ndarray:
-    """Returns the model's result for an HWC image, which must have this `shape`.
+    """Returns the model's result for an HWC image, which must be `scale` times as large and have any given `channels`.
 
     Each tile is run with `overlap` pixels of its surroundings, whose results are dropped. Tiles start on multiples of
     `pad_to`, so that a model's strides fall where they would in the whole image.
     """
-    scale, sides = shape[0] // len(image), image.shape[:2]
+    sides, result = image.shape[:2], None
     padded = np.pad(image, [*((0, -side % pad_to) for side in sides), (0, 0)], "reflect")
     step, margin = (-(-length // pad_to) * pad_to for length in (tile or max(sides), overlap))
-    result = np.empty(shape, np.float32)
     for corner in product(*(range(0, side, step) for side in sides)):
         seen = [slice(max(start - margin, 0), start + step + margin) for start in corner]
         # It is a copy, so the model may change it.
         part = padded[None, *seen].copy()
-        output = _checked(function(part), (1, part.shape[1] * scale, part.shape[2] * scale, shape[2]), part.shape)
+        output = _checked(function(part), part.shape, scale, channels)
+        if result is None:
+            channels = output.shape[3]
+            result = np.empty((sides[0] * scale, sides[1] * scale, channels), np.float32)
         kept = result[*(slice(start * scale, (start + step) * scale) for start in corner)]
         top, left = ((start - around.start) * scale for start, around in zip(corner, seen, strict=True))
         kept[:] = output[0, top : top + kept.shape[0], left : left + kept.shape[1]]
+    assert result is not None
     return result
 
 
-def _checked(output: Any, wanted: tuple[int, ...], given: tuple[int, ...]) -> np.ndarray:
+def _checked(output: Any, given: tuple[int, ...], scale: int, channels: int | None) -> np.ndarray:
     if not hasattr(output, "shape"):
         raise Error(f"The model returned a {type(output).__name__}. Give a function that returns only the images.")
     array = as_array(output)
+    wanted = (1, given[1] * scale, given[2] * scale, channels or (array.shape[3] if array.ndim == 4 else given[3]))
     if array.shape != wanted or "float" not in array.dtype.name:
+        needs = "target needs" if channels else f"dataset's {option('scale', scale)} asks for"
         raise Error(
             f"For the NHWC shape {given} the model returned {array.dtype.name} of the shape {array.shape}, and the "
-            f"target needs floats of the shape {wanted}. If its sides must be multiples of N, give pad_to=N."
+            f"{needs} floats of the shape {wanted}. If its sides must be multiples of N, give pad_to=N."
         )
     return array

@@ -1,5 +1,6 @@
 """The scores of results against a dataset's targets, and the names of the files that hold results."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -18,7 +19,10 @@ class Score(NamedTuple):
 
 @dataclass(frozen=True)
 class Scores:
-    """The result of `cropfeed.evaluate`. As in the papers, `psnr` and `ssim` are the means of the examples' scores."""
+    """The result of `cropfeed.evaluate`. As in the papers, `psnr` and `ssim` are the means of the examples' scores.
+
+    A dataset of inputs alone has no scores, so both are NaN and `by_key` is empty.
+    """
 
     psnr: float
     ssim: float
@@ -26,6 +30,8 @@ class Scores:
 
     @classmethod
     def of(cls, by_key: dict[str, Score]) -> "Scores":
+        if not by_key:
+            return cls(math.nan, math.nan, by_key)
         return cls(fmean(one.psnr for one in by_key.values()), fmean(one.ssim for one in by_key.values()), by_key)
 
 

@@ -7,9 +7,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from cropfeed.pipelines.audit.examine import IDENTITY, middle_input
+from cropfeed.pipelines.audit.examine import IDENTITY, main_picture, middle_input
 from cropfeed.pipelines.audit.findings import AuditedSplit, NumberedFinding, StoredExample, look_up
 from cropfeed.transforms.compare.duplicates import are_copies, find_groups, join_groups, prepare_comparison
+from cropfeed.transforms.compare.thumbnails import unstacked
 from cropfeed.transforms.image import Image
 from cropfeed.transforms.pair_checks import Problem
 from cropfeed.transforms.threads import chunked, map_in_order
@@ -44,7 +45,7 @@ class _Candidate(NamedTuple):
 
     def picture(self) -> Image:
         stored = self.example.split.open()
-        return middle_input(stored, self.example.row) if self.by_input else self.view("target")
+        return middle_input(stored, self.example.row) if self.by_input else main_picture(stored, self.example.row)
 
 
 def link_copies(part: int, batches: Iterable[np.ndarray], parts: int) -> np.ndarray:
@@ -180,8 +181,10 @@ def _same_inputs(copies: list[_Candidate]) -> list[list[_Candidate]]:
         return exact
 
     def views_of(group: list[_Candidate]) -> list[np.ndarray]:
-        stack, target = group[0].view("input"), group[0].view("target")
-        return [prepare_comparison(image) for image in np.dsplit(stack, stack.shape[2] // target.shape[2])]
+        # Channels that are not colours, such as a mask, are compared one by one.
+        stacked = group[0].example.split.open().manifest.stacked_inputs
+        channels = [part for count in stacked for part in ([3] if count == 3 else [1] * count)]
+        return [prepare_comparison(image) for image in unstacked(group[0].view("input"), channels)]
 
     # Where two clips have exactly the same targets, nothing was resized or recompressed, so only exact inputs count.
     targets = {clip: {copy.checksum for copy in own} for clip, own in _by(copies, lambda copy: copy.clip).items()}

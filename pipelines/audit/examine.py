@@ -11,6 +11,7 @@ from cropfeed.pipelines.build.recipes import recipe_named
 from cropfeed.records.reader import SplitReader
 from cropfeed.transforms.compare import duplicates
 from cropfeed.transforms.compare.flatness import is_blank, is_mask
+from cropfeed.transforms.compare.thumbnails import as_picture, unstacked
 from cropfeed.transforms.image import Image
 from cropfeed.transforms.threads import Threads
 
@@ -41,9 +42,8 @@ class Examined(NamedTuple):
 
 def _inputs(stored: SplitReader, row: int) -> list[Image]:
     """The inputs that may show the target's moment. Of frames, only the middle one does."""
-    image = stored.view(row, "input")
-    inputs = np.dsplit(image, image.shape[2] // stored.manifest.channels["target"])
-    return inputs if stored.manifest.recipe == "paired" else [inputs[len(inputs) // 2]]
+    inputs = unstacked(stored.view(row, "input"), stored.manifest.stacked_inputs)
+    return [*map(as_picture, inputs if stored.manifest.recipe == "paired" else [inputs[len(inputs) // 2]])]
 
 
 def middle_input(stored: SplitReader, row: int) -> Image:
@@ -52,17 +52,22 @@ def middle_input(stored: SplitReader, row: int) -> Image:
     return min([inputs[len(inputs) // 2], *inputs], key=is_mask)
 
 
+def main_picture(stored: SplitReader, row: int) -> Image:
+    """The target as grey or RGB. Where there is none, the audit takes the input in its place."""
+    return as_picture(stored.view(row, "target")) if stored.manifest.has_target else middle_input(stored, row)
+
+
 def examine(split: AuditedSplit, shard: range, cores: int | None) -> Examined:
     stored = split.open()
     (source,) = (source for source in stored.manifest.sources if split.name in source.splits)
     recipe = recipe_named(stored.manifest.recipe)
     # An input that the build computed from the target cannot be wrong.
-    has_input = recipe.has_given_input(source)
+    has_input = recipe.has_given_input(source) and stored.manifest.has_target
 
     def examine_rows(rows: list[int]) -> Examined:
         thumbnails, brightness, identities, shows_something, blank_targets, comparisons = [], [], [], [], [], []
         for row in rows:
-            number, target = split.first_number + row, stored.view(row, "target")
+            number, target = split.first_number + row, main_picture(stored, row)
             inputs = _inputs(stored, row) if has_input else []
             target_is_blank = is_blank(target)
             if target_is_blank:
@@ -76,7 +81,11 @@ def examine(split: AuditedSplit, shard: range, cores: int | None) -> Examined:
             picture = middle_input(stored, row) if by_input else target
             thumbnails.append(duplicates.thumbnail(picture) if by_input else small)
             shows_something.append(not (is_blank(picture) if by_input else target_is_blank))
-            checksums = duplicates.checksum(picture, thumbnails[-1]), duplicates.checksum(inputs[0]) if inputs else 0
+            own_input = inputs[0] if inputs else None if stored.manifest.has_target else target
+            checksums = (
+                duplicates.checksum(picture, thumbnails[-1]),
+                0 if own_input is None else duplicates.checksum(own_input),
+            )
             clip = stored.index.rows["clip"][row] if recipe.has_frames else row
             identities.append((number, clip, by_input, *checksums))
         candidates = np.empty(len(rows), CANDIDATE)
@@ -87,8 +96,8 @@ def examine(split: AuditedSplit, shard: range, cores: int | None) -> Examined:
             candidates[duplicates.has_pattern(prints) & shows_something], blank_targets, pairs, np.array(brightness)
         )
 
-    sizes = stored.index.rows[shard.start : shard.stop]
-    largest = int((sizes["target/height"].astype(np.int64) * sizes["target/width"]).max())
+    heights, widths = stored.target_sides(stored.index.rows[shard.start : shard.stop])
+    largest = int((heights.astype(np.int64) * widths).max())
     threads = Threads.for_images(len(shard), 2 * largest, cores, waits=stored.storage.is_remote)
     candidates, blanks, pairs, brightness = zip(*threads.map_chunks(examine_rows, shard), strict=True)
     return Examined(np.concatenate(candidates), list(chain(*blanks)), list(chain(*pairs)), np.concatenate(brightness))

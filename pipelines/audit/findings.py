@@ -62,8 +62,8 @@ def look_up(splits: list[AuditedSplit], numbers: np.ndarray) -> dict[int, Stored
         rows = numbers - split.first_number
         rows = rows[(rows >= 0) & (rows < split.examples)]
         if len(rows):
-            index = split.open().index
-            sizes = index.rows[rows][["target/width", "target/height", "target/itemsize"]].tolist()
+            index, role = split.open().index, split.dataset.manifest().main_role
+            sizes = index.rows[rows][[f"{role}/width", f"{role}/height", f"{role}/itemsize"]].tolist()
             for row, key, size in zip(rows.tolist(), index.keys(rows), sizes, strict=True):
                 examples[split.first_number + row] = StoredExample(split, row, key, *size)
     return examples
@@ -91,8 +91,8 @@ def make_result(splits: list[AuditedSplit], numbered: list[NumberedFinding], bri
 
 
 def _sides(splits: list[AuditedSplit]) -> Histogram:
-    tables = (split.open().index.rows for split in splits)
-    sides = (np.minimum(rows["target/height"], rows["target/width"]) for rows in tables)
+    tables, role = (split.open().index.rows for split in splits), splits[0].dataset.manifest().main_role
+    sides = (np.minimum(rows[f"{role}/height"], rows[f"{role}/width"]) for rows in tables)
     counts = np.sum([np.histogram(some, _SIDE_EDGES)[0] for some in sides], axis=0)
     first, last = np.flatnonzero(counts)[[0, -1]]
     return {"edges": _SIDE_EDGES[first : last + 2].tolist(), "counts": counts[first : last + 1].tolist()}

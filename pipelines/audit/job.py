@@ -52,6 +52,6 @@ def _write_result(_: Any, links: Iterable[np.ndarray], seen: Iterable[Any], job:
     blank_targets, pairs, brightness = zip(*seen, strict=True)
     splits = audited_splits(job.datasets)
     findings = list(judge_copies(splits, links, job.threads or usable_cores()))
-    findings += judge_pairs(list(items_of(pairs)), list(items_of(blank_targets)), job.datasets[None].manifest().scale)
+    findings += judge_pairs(list(items_of(pairs)), list(items_of(blank_targets)), job.datasets[None].manifest())
     job.result.write(make_result(splits, findings, np.sum(brightness, axis=0)))
     job.datasets[None].unmap()

@@ -12,9 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cropfeed.pipelines.audit.findings import NumberedFinding
+from cropfeed.records.manifest import Manifest
 from cropfeed.transforms.compare.flatness import is_blank, is_mask
 from cropfeed.transforms.image import Image
 from cropfeed.transforms.pair_checks import (
+    BLANK_INPUT,
     BLANK_TARGET,
     TOLERANCE,
     Comparison,
@@ -69,7 +71,7 @@ def compare_inputs(inputs: list[Image], target: Image, scale: int) -> np.ndarray
     return np.array(row, _MEASURED)
 
 
-def judge_pairs(pairs: list[Pairs], blank_targets: list[int], scale: int) -> list[NumberedFinding]:
+def judge_pairs(pairs: list[Pairs], blank_targets: list[int], manifest: Manifest) -> list[NumberedFinding]:
     by_source = defaultdict(list)
     for some in pairs:
         by_source[some.source].append(some)
@@ -79,13 +81,14 @@ def judge_pairs(pairs: list[Pairs], blank_targets: list[int], scale: int) -> lis
         numbers = np.concatenate([some.numbers for some in parts])
         measured = np.concatenate([some.measured for some in parts])[np.argsort(numbers)]
         numbers.sort()
-        findings += _judge_source(numbers, measured, scale)
+        findings += _judge_source(numbers, measured, manifest.scale)
         if _mostly(measured["target_is_mask"][:, 0] & ~measured["input_is_mask"].all(axis=1)):
             # An empty mask is a good target, where the other targets are masks too.
             is_empty = np.isin(numbers, blank_targets)
             if _mostly(measured["target_is_mask"][~is_empty, 0]):
                 blank -= set(numbers[is_empty].tolist())
-    return findings + [NumberedFinding(BLANK_TARGET, [number], [number]) for number in blank]
+    problem = BLANK_TARGET if manifest.has_target else BLANK_INPUT
+    return findings + [NumberedFinding(problem, [number], [number]) for number in blank]
 
 
 def _mostly(flags: np.ndarray) -> bool:

@@ -26,6 +26,8 @@ class Keys(NamedTuple):
     split: str | None
     """None for examples that are in SOURCE, and were left out on purpose."""
     keys: list[str]
+    channels: tuple[int, ...] = ()
+    """Those of the examples' images, if the build keeps them."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ def check_changes(
     # An example of a split that stays must not come into a second one either.
     related = [name for source in kept if source.address == job.source.address for name in source.splits]
     changes = _KeyChanges({name: _index_of(job, old, name) for name in replaced + related})
-    for split, keys in new_keys:
+    for split, keys, _ in new_keys:
         changes.add(split, keys)
     if not job.options.overwrite:
         harms = [f"lose the split {name}" for name in replaced if name not in splits]

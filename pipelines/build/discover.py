@@ -2,7 +2,7 @@
 
 import logging
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -14,6 +14,7 @@ from apache_beam.pvalue import AsIter, AsSingleton, PBegin, PCollection, TaggedO
 from cropfeed.errors import BadExample, Error
 from cropfeed.messages import option
 from cropfeed.pipelines.build.changes import Changes, Keys, check_changes
+from cropfeed.pipelines.build.channels import why_unusual
 from cropfeed.pipelines.build.job import BuildJob
 from cropfeed.pipelines.build.report import make_report
 from cropfeed.pipelines.build.reruns import earlier_run, published_manifest, sources_to_keep
@@ -130,14 +131,14 @@ def _make_selection(_: Any, parts: Iterable[Matches], job: BuildJob) -> Iterator
 def _select_and_measure(found: _Joined, selection: Selection, job: BuildJob) -> Iterator[Any]:
     """Applies the lists, assigns the splits, and reads each file's header."""
     counts, selected = BuildCounts.merge([found.search_counts]), []
-    keys: defaultdict[str | None, list[str]] = defaultdict(list)
+    keys: defaultdict[tuple[str | None, tuple[int, ...]], list[str]] = defaultdict(list)
     for example, given_names in found.items:
         if example is None:
             continue
         names = all_names(given_names) if job.has_lists else []
         if reason := selection.why_left_out(names):
             counts.passed_over[reason] += 1
-            keys[None].append(example.key)
+            keys[None, ()].append(example.key)
         elif isinstance(example, Bad):
             counts.bad.add(example)
         else:
@@ -152,28 +153,36 @@ def _select_and_measure(found: _Joined, selection: Selection, job: BuildJob) -> 
             counts.bad.add(result)
         else:
             _count(result, counts)
-            keys[result.split].append(result.key)
+            keys[result.split, result.channels].append(result.key)
             yield result
     count_metric("examples_found", counts.found.total())
     count_metric("bad_examples", counts.bad.count)
     yield TaggedOutput("counts_and_keys", counts)
-    if job.is_update:
-        yield from (TaggedOutput("counts_and_keys", Keys(split, own)) for split, own in keys.items())
+    if job.is_update or job.source.decoding.keep_channels:
+        for (split, channels), own in keys.items():
+            yield TaggedOutput("counts_and_keys", Keys(split, own, channels))
 
 
 def _with_size(job: BuildJob, example: Example) -> Example | Bad | None:
     try:
-        images = job.recipe.apply(job.source.sizes(example), job.options)
+        given = job.source.sizes(example)
+        images = job.recipe.apply(given, job.options)
     except TooSmall:
         return None
     except BadExample as error:
         return Bad(example.key, error.text)
-    return example._replace(raw_bytes=images.raw_bytes(job.channels), shortest_side=min(images.target.shape[:2]))
+    return example._replace(
+        raw_bytes=images.raw_bytes(job.channels_from(given.channels)),
+        shortest_side=min(images.target.shape[:2]),
+        channels=given.channels if job.source.decoding.keep_channels else (),
+    )
 
 
 def _count(example: Example, counts: BuildCounts) -> None:
     counts.found[example.split or ""] += 1
     counts.raw_bytes += example.raw_bytes
+    if example.channels:
+        counts.channels[example.channels] += 1
     if example.shares_its_file:
         counts.folders[example.files[0].path] += 1
         counts.first_examples.add((example.key,))
@@ -196,6 +205,9 @@ def _summarise(
         return (one for one in counts_and_keys if isinstance(one, Keys))
 
     counts = BuildCounts.merge(one for one in counts_and_keys if isinstance(one, BuildCounts))
+    job = job.knowing_channels(counts)
+    if len(counts.channels) > 1:
+        _count_unusual_channels(keys(), counts, job)
     for line in selection.unused_list_lines:
         counts.bad.add(Bad(line, f"is in {option('list')}, and matches no file and no shared fields"))
     for line in selection.unused_exclusions:
@@ -209,13 +221,23 @@ def _summarise(
         sources_to_keep(job, published_manifest(job), counts.found)
         # A build that fails on bad examples changes nothing, and their names are the more useful message.
         if counts.found and (job.options.skip_bad or not counts.bad.count):
-            changes = check_changes(keys(), counts.found, counts.returning.first(), job)
+            usual = (one for one in keys() if one.channels in ((), job.kept_channels))
+            changes = check_changes(usual, counts.found, counts.returning.first(), job)
     except Error as error:
         refusal = list(error.args)
     _log.info("Found %d examples and %d bad ones in %s.", counts.found.total(), counts.bad.count, job.source.address)
     job.side_files.file("found").write(asdict(make_report(counts, job, refusal, changes)))
-    left_out = {key.rpartition("/")[0]: key for split, own in keys() if split is None for key in own}
+    left_out = {key.rpartition("/")[0]: key for split, own, _ in keys() if split is None for key in own}
     yield SourceSummary(counts, refusal, changes, sorted(selection.excluded), list(left_out.values()))
+
+
+def _count_unusual_channels(all_keys: Iterable[Keys], counts: BuildCounts, job: BuildJob) -> None:
+    for split, keys, channels in all_keys:
+        if split and channels != job.kept_channels:
+            reason = why_unusual(channels, job.kept_channels, job.source.templates, not job.options.no_target)
+            counts.found -= Counter({split: len(keys)})
+            for key in keys:
+                counts.bad.add(Bad(key, reason))
 
 
 def _check_templates(counts: BuildCounts, job: BuildJob) -> None:

@@ -1,11 +1,13 @@
 """The description of one build, which the launching process makes and every worker is sent."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cropfeed.errors import Error
+from cropfeed.pipelines.build.channels import usual_channels
 from cropfeed.pipelines.build.recipes import Recipe, recipe_named
+from cropfeed.pipelines.counts import BuildCounts
 from cropfeed.pipelines.options import BuildOptions
 from cropfeed.pipelines.side_files import SideFiles
 from cropfeed.pipelines.sources import lists
@@ -46,13 +48,30 @@ class BuildJob:
     """Examples must be matched against lists, either this run's or what the earlier run excluded."""
     value_types: dict[str, ValueType] = field(default_factory=dict)
     """The names and types of each `Example.values`."""
+    kept_channels: tuple[int, ...] = ()
+    """If the build keeps channels, those of each image of an example. They are known once SOURCE has been searched."""
+
+    def knowing_channels(self, counts: BuildCounts) -> "BuildJob":
+        return replace(self, kept_channels=usual_channels(counts.channels))
 
     @property
     def channels(self) -> dict[str, int]:
-        """The number of channels in each stored role."""
-        each, no_target = self.source.decoding.channels, self.options.no_target
-        inputs = self.recipe.stored_inputs(self.source.input_count + no_target, self.options)
-        return ({"input": each * inputs} if inputs else {}) | ({} if no_target else {"target": each})
+        """The number of channels in each stored role. It is empty while `kept_channels` has yet to be found."""
+        if self.source.decoding.keep_channels:
+            return self.channels_from(self.kept_channels) if self.kept_channels else {}
+        return self.channels_from((self.source.decoding.channels,) * (self.source.input_count + 1))
+
+    def channels_from(self, of_images: tuple[int, ...]) -> dict[str, int]:
+        inputs = self.stacked_inputs(of_images)
+        return ({"input": sum(inputs)} if inputs else {}) | (
+            {} if self.options.no_target else {"target": of_images[-1]}
+        )
+
+    def stacked_inputs(self, of_images: tuple[int, ...]) -> list[int]:
+        """From the channels of the images that the source gives, to those of each image in a stored input."""
+        given = of_images if self.options.no_target else of_images[:-1]
+        count = self.recipe.stored_inputs(len(given), self.options)
+        return [*given] if count == len(given) else [of_images[0]] * count
 
     def encoding_for(self, raw_bytes: int) -> str:
         """The encoding of the shards, if all the examples together have this many bytes of pixels."""

@@ -57,7 +57,9 @@ def _key_by_range(
     if summary.refusal or job.options.dry_run:
         return
     starts, ranges = summary.counts.range_starts.first(), defaultdict(list)
-    for example in examples.items:
+    usual = job.knowing_channels(summary.counts).kept_channels
+    # The summary has counted the others as bad.
+    for example in (example for example in examples.items if example.channels == usual):
         ranges[f"{example.split}-{bisect_right(starts, example.order[0])}"].append(example)
     encoding = job.encoding_for(summary.counts.raw_bytes)
     yield from (((name, encoding), Chunk(own)) for name, own in ranges.items())

@@ -51,6 +51,7 @@ def _decide(
 ) -> Iterator[_Decision]:
     job.side_files.require_current()
     counts = BuildCounts.merge(chain([summary.counts], (one for one in written if isinstance(one, BuildCounts))))
+    job = job.knowing_channels(counts)
     refusal, changes = summary.refusal or counts.no_room.first(), summary.changes
     publishes = (job.options.skip_bad or not counts.bad.count) and counts.stored.total() > 0
     if publishes and job.is_update:
@@ -73,6 +74,7 @@ def _publish_shard(receipt: Receipt, publishes: bool, job: BuildJob) -> Iterator
 
 def _commit(decision: _Decision, published: Iterable[Receipt], job: BuildJob) -> None:
     """It is safe to run this twice, as a runner may."""
+    job = job.knowing_channels(decision.counts)
     report = make_report(decision.counts, job, decision.refusal, decision.changes)
     if decision.publishes:
         receipts = sorted(published, key=lambda receipt: receipt.order)
@@ -112,9 +114,9 @@ def _manifest(receipts: list[Receipt], decision: _Decision, job: BuildJob) -> Ma
     kept = sources_to_keep(job, old, splits)
     splits |= {name: old.splits[name] for source in kept for name in source.splits if old}
     sources = sorted([ours, *kept], key=lambda source: source.splits)
-    return Manifest(
-        recipe.name, options.scale, job.channels, recipe.loader_defaults, sources, dict(sorted(splits.items()))
-    )
+    stacked = job.stacked_inputs(job.kept_channels) if job.kept_channels else []
+    splits = dict(sorted(splits.items()))
+    return Manifest(recipe.name, options.scale, job.channels, recipe.loader_defaults, sources, splits, stacked)
 
 
 def _libraries_of(receipts: list[Receipt]) -> dict[str, str]:

@@ -49,6 +49,11 @@ class Recipe:
                 raise Error(f"The recipe {self.name} needs {option(name)}, as in {option(name, 4)}.")
         if options.no_target and options.target:
             raise Error(f"{option('no_target')} cannot go with {option('target')}. Give only {option('input')}.")
+        for name in ("warp", "grey") if options.channels == "keep" else ():
+            if getattr(options, name):
+                raise Error(f"{option('channels', 'keep')} cannot go with {option(name)}. Drop one of them.")
+        if options.no_target and options.develop_raw:
+            raise Error(f"{option('develop_raw')} is for targets, so it cannot go with {option('no_target')}.")
         settled = {*given, *["target"] * options.no_target}
         return replace(options, **{name: value for name, value in self.defaults.items() if name not in settled})
 

@@ -38,6 +38,8 @@ def make_report(
         shards_reused=counts.shards_reused,
         several_frames=counts.several_frames,
         composited=counts.composited,
+        channels=job.channels,
+        values=dict(job.value_types),
         refusal=list(refusal),
         added=changes.added if changes else None,
         removed=changes.removed if changes else None,

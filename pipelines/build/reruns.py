@@ -53,7 +53,9 @@ def sources_to_keep(job: BuildJob, old: Manifest | None, splits: Collection[str]
     options, out = job.options, job.output.storage.root
     before = {"recipe": old.recipe, "scale": old.scale, "channels": old.channels, option("warp"): old.is_warped}
     has_windows = bool(job.recipe.window_step(options))
-    now = {"recipe": job.recipe.name, "scale": options.scale, "channels": job.channels, option("warp"): has_windows}
+    now = {"recipe": job.recipe.name, "scale": options.scale, option("warp"): has_windows}
+    # Channels that the files decide are compared later, when they are known.
+    now["channels"] = job.channels or old.channels
     kept = []
     for source in old.sources:
         others = [name for name in source.splits if name not in splits]

@@ -12,6 +12,7 @@ from cropfeed.pipelines.example import ExampleImages, image_without_pixels
 from cropfeed.pipelines.options import BuildOptions
 from cropfeed.transforms.codecs.header import MAX_PIXELS
 from cropfeed.transforms.compare.placement import Corner, Placement
+from cropfeed.transforms.compare.thumbnails import as_picture
 from cropfeed.transforms.image import Image, chop
 
 RecipeStep = Callable[[ExampleImages, BuildOptions], ExampleImages]
@@ -88,7 +89,10 @@ def align_target(images: ExampleImages, options: BuildOptions) -> ExampleImages:
             f"{mismatch}. Without {option('dry_run')}, the build also looks for the input within the target."
         )
     # Only the pixels can tell which chop is right, so until they are decoded any will do.
-    corner = _chosen_corner(placement, options.chop, fits) if images.has_pixels else (0, 0)
+    corner: Corner | None = (0, 0)
+    if images.has_pixels:
+        placement = Placement([*map(as_picture, images.inputs)], as_picture(target), scale)
+        corner = _chosen_corner(placement, options.chop, fits)
     if corner is None:
         raise BadExample(mismatch + _advice_from_pixels(placement, options.chop, question))
     return images.with_target_part(*corner, first.shape[0] * scale, first.shape[1] * scale)

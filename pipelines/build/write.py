@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from importlib import metadata
 from itertools import chain, islice, tee
@@ -113,6 +114,7 @@ class _Encoded(NamedTuple):
 
 
 def _write(plan: ShardPlan, job: BuildJob, threads: int | None) -> Receipt:
+    job = replace(job, kept_channels=plan.examples[0].channels)
     bad: dict[Bad, None] = {}
     several_frames = composited = 0
     with job.output.storage.create(job.output.work_path(plan.fingerprint)) as file:
@@ -162,7 +164,10 @@ def _encode_all(plan: ShardPlan, job: BuildJob, cores: int | None) -> Iterator[_
 def _prepare(job: BuildJob, loader: tuple[Example, Callable[[], ExampleImages]]) -> ExampleImages | Bad:
     example, load = loader
     try:
-        return job.recipe.apply(load(), job.options)
+        images = load()
+        if example.channels and images.channels != example.channels:
+            raise BadExample(f"has {images.channels} channels, and its headers said {example.channels}")
+        return job.recipe.apply(images, job.options)
     except BadExample as error:
         return Bad(example.key, error.text)
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -50,7 +51,11 @@ class Source(ABC):
             options.to_srgb,
             options.colour_matrix,
             options.colour_range,
+            keep_channels=options.channels == "keep",
+            yuv_size=options.yuv_size,
+            yuv_format=options.yuv_format,
         )
+        self.target_decoding = replace(self.decoding, develop_raw=options.develop_raw)
 
     def tasks(self) -> Iterator[Any]:
         """Divides the search into parts that different workers can do."""
@@ -78,16 +83,19 @@ class Source(ABC):
 
     def sizes(self, example: Example) -> ExampleImages:
         """Gives images without pixels, which is enough to find wrong sizes before anything is decoded."""
-        channels = self.decoding.channels
+        keeps, usual = self.decoding.keep_channels, self.decoding.channels
         *inputs, target = (
-            image_without_pixels(height, width, channels, itemsize)
-            for height, width, itemsize in self.read_headers(example)
+            image_without_pixels(height, width, channels if keeps and channels else usual, itemsize)
+            for height, width, itemsize, channels in self.read_headers(example)
         )
         return ExampleImages(example, inputs, target, has_pixels=False)
 
     def pictures(self, example: Example) -> ExampleImages:
         """Decodes an example. The result has its `inputs` and its `target`, before any step of the recipe."""
-        *inputs, target = decoded = self.decode(example)
+        return self.images_from(example, self.decode(example))
+
+    def images_from(self, example: Example, decoded: list[Decoded]) -> ExampleImages:
+        *inputs, target = decoded
         images = ExampleImages(
             example,
             [one.image for one in inputs],

@@ -19,7 +19,7 @@ from cropfeed.records.index import Value
 from cropfeed.records.templates import Template, composed
 from cropfeed.results import Bad
 from cropfeed.storage.base import File, Folder, JsonFile
-from cropfeed.transforms.codecs.decode import IMAGE_SUFFIXES, Decoded, Header, decode_file, probe
+from cropfeed.transforms.codecs.decode import IMAGE_SUFFIXES, Decoded, Decoding, Header, decode_file, probe
 
 T = TypeVar("T")
 Rows = list[list[Any]]
@@ -49,28 +49,28 @@ class ImageFiles(Source):
     def decode(self, example: Example) -> list[Decoded]:
         return self._for_each_file(example, self._decode_file)
 
-    def _for_each_file(self, example: Example, read: Callable[[File], T]) -> list[T]:
+    def _for_each_file(self, example: Example, read: Callable[[File, Decoding], T]) -> list[T]:
         results = []
-        for file in example.files:
+        for number, file in enumerate(example.files, 1):
             try:
                 require_content(file)
-                results.append(read(file))
+                results.append(read(file, self.target_decoding if number == len(example.files) else self.decoding))
             except BadExample as error:
                 if file.path == example.key:
                     raise
                 raise BadExample(f"its partner {file.path} {error.text}") from error
         return results
 
-    def _read_header(self, file: File) -> Header:
+    def _read_header(self, file: File, decoding: Decoding) -> Header:
         def read() -> Header:
             with self.storage.open(file) as opened:
-                return probe(opened)
+                return probe(opened, decoding)
 
         return self.storage.retrying(file.path, read)
 
-    def _decode_file(self, file: File) -> Decoded:
+    def _decode_file(self, file: File, decoding: Decoding) -> Decoded:
         read = partial(self.storage.read_file, file)
-        return decode_file(self.storage.retrying(file.path, read), self.decoding)
+        return decode_file(self.storage.retrying(file.path, read), decoding)
 
 
 class TemplatedImages(ImageFiles):

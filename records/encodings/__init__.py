@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cropfeed.errors import BadExample
+from cropfeed.errors import BadExample, Error
+from cropfeed.messages import option
 from cropfeed.records.crops import SLACK, CropPixels, DamagedCrop
 from cropfeed.records.manifest import OLD_TILES
 from cropfeed.records.memory import Memory
@@ -13,7 +14,10 @@ from cropfeed.records.shard_bytes import ShardBytes
 from cropfeed.records.tfrecord import Buffer
 from cropfeed.transforms.codecs.decode import Decoding, decode_stored
 from cropfeed.transforms.codecs.files import encode_png
+from cropfeed.transforms.codecs.header import MAX_PIXELS
 from cropfeed.transforms.image import Image
+
+MOST_PNG_CHANNELS = 4
 
 
 class ImageToStore(NamedTuple):
@@ -70,9 +74,16 @@ def _read_old_tiles(role: StoredRole, crops: np.ndarray, _window: int | None) ->
 
 
 def _write_source(given: ImageToStore) -> Buffer:
-    # A PNG cannot hold stacked inputs, so they lie one below the other.
-    image = given.image
-    return given.file or encode_png(np.vstack(np.dsplit(image, image.shape[2] // given.decoding.channels)))
+    # A PNG cannot hold stacked inputs or many bands, so they lie one below the other.
+    channels, each = given.image.shape[2], given.decoding.channels
+    if given.decoding.keep_channels:
+        each = channels if channels <= MOST_PNG_CHANNELS else 1
+    if not given.file and given.image.size // each > MAX_PIXELS:
+        raise Error(
+            f"The {given.role} of {given.key.decode(errors='replace')} is too large for a PNG with its {channels} "
+            f"channels one below the other. Choose another {option('encoding')}."
+        )
+    return given.file or encode_png(np.vstack(np.dsplit(given.image, channels // each)))
 
 
 def _read_source(role: StoredRole, crops: np.ndarray, _window: int | None) -> CropPixels:
@@ -85,10 +96,10 @@ def _read_source(role: StoredRole, crops: np.ndarray, _window: int | None) -> Cr
             image = decode_stored(Memory(address, length).array().tobytes(), role.decoding)
         except BadExample as error:
             raise DamagedCrop(crop, f"its file {error.text}") from None
-        parts = np.dsplit(out, role.channels // role.decoding.channels)
-        if image.itemsize != itemsize or len(image) < len(parts) * height or image.shape[1] < width:
+        count, spare = divmod(role.channels, image.shape[2])
+        if spare or image.itemsize != itemsize or len(image) < count * height or image.shape[1] < width:
             raise DamagedCrop(crop, "its file has another size")
-        for number, part in enumerate(parts):
+        for number, part in enumerate(np.dsplit(out, count)):
             part[:] = image[number * height + top :, left:][:rows, :columns]
     return pixels
 

@@ -1,5 +1,6 @@
 """Reduces images to small grey planes, and extracts and correlates their detail."""
 
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -8,6 +9,29 @@ from numpy.typing import NDArray
 from cropfeed.transforms.image import Image
 
 Plane: TypeAlias = NDArray[np.float32]
+
+
+def shown_channels(count: int) -> slice:
+    """Says which one or three of so many channels show the picture.
+
+    Grey and RGB come before an alpha or a mask, and packed Bayer starts with R, G and B. Of more bands, three stand
+    for all.
+
+    >>> [list(range(count))[shown_channels(count)] for count in (1, 2, 4, 31)]
+    [[0], [0], [0, 1, 2], [5, 15, 25]]
+    """
+    third = count // 3
+    return slice(third // 2, 3 * third, third) if third else slice(1)
+
+
+def as_picture(image: Image) -> Image:
+    """Returns a grey or RGB image of any other, for looking at it and comparing it."""
+    return image if image.shape[2] in (1, 3) else np.ascontiguousarray(image[..., shown_channels(image.shape[2])])
+
+
+def unstacked(image: Image, channels: Sequence[int]) -> list[Image]:
+    """Divides the last axis into images with these numbers of channels."""
+    return np.split(image, np.cumsum(channels[:-1], dtype=int), axis=-1)
 
 
 def luma(image: Image) -> Image:

@@ -9,7 +9,7 @@ from cropfeed.messages import option
 from cropfeed.pipelines.options import BuildOptions
 from cropfeed.pipelines.sources.lists import as_path
 from cropfeed.pipelines.sources.tables.cells import UnclearCell, typed_values
-from cropfeed.pipelines.sources.tables.columns import TableColumns, find_columns
+from cropfeed.pipelines.sources.tables.columns import TableColumns, find_columns, is_path
 from cropfeed.records.index import Value, ValueType
 
 
@@ -45,8 +45,8 @@ def read_table(text: str, options: BuildOptions) -> PairTable:
 
 
 def _rows_by_line(lines: list[str], columns: TableColumns, label: str) -> dict[int, list[str]]:
-    body = io.StringIO("\n".join("" if line.startswith("# ") else line for line in lines[columns.first_row :]))
-    reader = csv.reader(body, delimiter=columns.delimiter, skipinitialspace=True, strict=False)
+    body = io.StringIO("\n".join(lines[columns.first_row :]))
+    reader = csv.reader(body, delimiter=columns.delimiter, skipinitialspace=True)
     rows, width = {}, len(columns.names)
     try:
         for cells in reader:
@@ -55,6 +55,10 @@ def _rows_by_line(lines: list[str], columns: TableColumns, label: str) -> dict[i
             # Tables that were joined end to end repeat their header.
             if not any(paths) or row[: len(columns.header)] == columns.header != []:
                 continue
+            if row[0].split()[:1] == ["#"] and not all(map(is_path, paths)):
+                continue
+            if any(is_path(part) for cell in row if "\n" in cell for part in cell.split(columns.delimiter)[:-1]):
+                raise csv.Error("a quote that was opened above it is not closed")
             if not all(paths):
                 raise csv.Error("a path is missing")
             if columns.values and columns.header and any(row[width:]):

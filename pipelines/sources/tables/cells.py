@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from cropfeed.records.index import Value, ValueType
+from cropfeed.records.templates import composed
 
 _WHOLE = re.compile(r"[+-]?[0-9]{1,19}")
 _NUMBER = re.compile(r"[+-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+-]?[0-9]+)?")
@@ -13,7 +14,9 @@ _IDENTIFIER = re.compile(r"0[0-9]+|[0-9]{19,}")
 """A number would lose the zeros or the last digits of these."""
 _MISSING = {"", "-", "na", "n/a", "#n/a", "nan", "none", "null", "inf", "-inf"}
 _NOT_UTF_8 = re.compile("[\udc80-\udcff]")
+_TO_ASCII = str.maketrans("０１２３４５６７８９．，－＋−", "0123456789.,-+-")  # noqa: RUF001
 _LARGEST = {"int64": 2**63 - 1, "float32": float(np.finfo(np.float32).max)}
+_EXACT_IN_FLOAT32 = 2**24
 
 
 class UnclearCell(Exception):
@@ -31,24 +34,27 @@ def typed_values(cells: list[str], declared: ValueType | None, delimiter: str) -
     ('float32', [0.5, 100.0])
     """
     distinct = list(dict.fromkeys(cells))
-    if declared == "text" or not (declared or _are_numbers(distinct)):
+    if declared == "text" or not (declared or _are_numbers(cells)):
         if foreign := next(filter(_NOT_UTF_8.search, distinct), None):
             raise UnclearCell(foreign, "which is not UTF-8. Save the file as UTF-8")
-        return "text", [*cells]
-    spelled = {cell: cell.replace("\N{MINUS SIGN}", "-") for cell in distinct}
+        return "text", [*map(composed, cells)]
+    spelled = {cell: cell.translate(_TO_ASCII) for cell in distinct}
     _require_clear_numbers(spelled, declared, delimiter)
     kind = declared or ("int64" if all(map(_WHOLE.fullmatch, spelled.values())) else "float32")
     numbers = {cell: int(text) if kind == "int64" else float(text.replace(",", ".")) for cell, text in spelled.items()}
-    if huge := next((cell for cell, number in numbers.items() if abs(number) > _LARGEST[kind]), None):
-        raise UnclearCell(huge, f"which is too large for {kind}")
+    for cell, number in numbers.items():
+        if abs(number) > _LARGEST[kind]:
+            raise UnclearCell(cell, f"which is too large for {kind}")
+        if kind == "float32" and not declared and abs(number) > _EXACT_IN_FLOAT32 and "e" not in cell.lower():
+            raise UnclearCell(cell, "whose last digits float32 would lose. To allow that, add :float32 to the name")
     return kind, [numbers[cell] for cell in cells]
 
 
 def _are_numbers(cells: list[str]) -> bool:
-    filled = [cell.replace("\N{MINUS SIGN}", "-") for cell in cells if cell.lower() not in _MISSING]
-    return bool(filled) and all(
-        (_NUMBER.fullmatch(cell) or _GROUPED.fullmatch(cell)) and not _IDENTIFIER.fullmatch(cell) for cell in filled
-    )
+    """Most cells decide, so that a slip in one is reported, and does not turn the column into text."""
+    filled = [cell.translate(_TO_ASCII) for cell in cells if cell.lower() not in _MISSING]
+    numbers = sum(bool(_NUMBER.fullmatch(cell) or _GROUPED.fullmatch(cell)) for cell in filled)
+    return 2 * numbers > len(filled) and not any(map(_IDENTIFIER.fullmatch, filled))
 
 
 def _require_clear_numbers(spelled: dict[str, str], declared: ValueType | None, delimiter: str) -> None:

@@ -113,13 +113,13 @@ def _first_lines(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
             yield from sorted(readings, key=lambda reading: -len(reading[2]))
 
 
-def _is_path(cell: str) -> bool:
+def is_path(cell: str) -> bool:
     return suffix_of(cell) in IMAGE_SUFFIXES
 
 
 def _from_header(lines: list[str], roles: tuple[str, ...], given: list[str] | None, label: str) -> TableColumns | None:
     for number, delimiter, header in _first_lines(lines):
-        if any(map(_is_path, header)) or not (names := _with_roles(header, roles)):
+        if any(map(is_path, header)) or not (names := _with_roles(header, roles)):
             continue
         below = next((line for line in lines[number + 1 :] if line.strip()), None)
         if delimiter == " " and below and len(_cells(below.strip(), " ")) != len(_cells(lines[number].strip(), " ")):
@@ -138,7 +138,7 @@ def _without_header(lines: list[str], roles: tuple[str, ...], given: list[str] |
     """The rows start at the first line with enough paths, so a title or a header of unknown words is passed over."""
     wanted = sum(name in roles for name in given) if given else len(roles)
     for number, delimiter, cells in _first_lines(lines):
-        places = [at for at, cell in enumerate(cells) if _is_path(cell)]
+        places = [at for at, cell in enumerate(cells) if is_path(cell)]
         if len(places) < wanted or lines[number].startswith("# "):
             continue
         if given:

@@ -124,3 +124,14 @@ def test_the_command_shows_a_flat_grey_dataset(tmp_path):
     assert "mean 0.2000  std 0.0000" in result.stdout, result.stderr
     assert json.loads((tmp_path / "out/stats/stats.json").read_text())["target"]["width"]["75%"] == 9
     assert np.abs(cropfeed.open(tmp_path / "out").eval_batches(normalize=True)[0]).max() < 1e-6
+
+
+def test_every_band_of_inputs_alone_is_measured(tmp_path):
+    image = np.random.default_rng(0).integers(0, 256, (40, 50, 31), np.uint8) // np.arange(1, 32, dtype=np.uint8)
+    (tmp_path / "in").mkdir()
+    np.save(tmp_path / "in/a.npy", image)
+    cropfeed.build("paired", tmp_path / "in", tmp_path / "out", no_target=True, channels="keep")
+    assert run_cropfeed("stats", tmp_path / "out").stdout.count("mean") == 31
+    figures = json.loads((tmp_path / "out/stats/stats.json").read_text())
+    assert "target" not in figures
+    np.testing.assert_allclose(figures["input"]["std"], (image / 255).std(axis=(0, 1)), rtol=0, atol=1e-12)
