@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from cropfeed.errors import BadExample
 from cropfeed.messages import option
 from cropfeed.transforms.codecs.header import damaged
+from cropfeed.transforms.codecs.options import Decoding
 from cropfeed.transforms.image import Image
 
 _STRIP_PIXELS = 1 << 18
@@ -30,6 +31,11 @@ def look_up(indices: NDArray[Any], palette: Image) -> Image:
     if indices.max() >= len(palette):
         raise damaged("a pixel's colour is not in the palette")
     return _in_strips(lambda strip: palette.take(strip, axis=0), indices, palette.shape[1], palette.dtype)
+
+
+def palette_channels(palette: Image) -> int:
+    """Returns the colour channels that an image with this palette has, which is one if it holds only greys."""
+    return 1 if (palette[:, :3] == palette[:, :1]).all() else 3
 
 
 def stretch(samples: NDArray[Any], top: int) -> Image:
@@ -83,20 +89,39 @@ def to_grey(rgb: Image) -> Image:
 
 
 def from_floats(floats: NDArray[Any], float_range: tuple[float, float] | None) -> Image:
-    """Maps `float_range` to the whole of uint16, and refuses values that do not lie in it."""
+    """Maps `float_range` to the whole of uint16, and refuses values that do not lie in it.
+
+    It also takes signed and 32-bit integers, whose type does not say what black and white are either.
+    """
     least, most = float(floats.min()), float(floats.max())
     if not (np.isfinite(least) and np.isfinite(most)):
         raise BadExample("holds NaN or infinite values; replace them or leave it out")
     if float_range is None:
-        raise BadExample(f"holds floats, from {least:g} to {most:g}; give black and white in {option('float_range')}")
+        kind = "floats" if floats.dtype.kind == "f" else f"{floats.dtype.name} values"
+        raise BadExample(f"holds {kind}, from {least:g} to {most:g}; give black and white in {option('float_range')}")
     low, high = float_range
-    slack = (high - low) * _FLOAT_SLACK
+    slack = (high - low) * _FLOAT_SLACK if floats.dtype.kind == "f" else 0
     if least < low - slack or most > high + slack:
         raise BadExample(
             f"holds values from {least:g} to {most:g}, outside {option('float_range', float_range)}; "
             "widen the range or clip the values"
         )
     return quantise(floats, low, high, np.uint16)
+
+
+def from_floats_with_alpha(floats: NDArray[Any], decoding: Decoding, is_premultiplied: bool) -> Image:
+    """Like `from_floats`, for an image whose last channel is alpha, which is on 0..1 whatever the colours' range.
+
+    Premultiplied colours may lie above their alpha, so they are divided by it only to be composited.
+    """
+    stored, alpha = floats[..., :-1], floats[..., -1:]
+    colours = from_floats(stored, decoding.float_range)
+    if not -_FLOAT_SLACK <= float(alpha.min()) <= float(alpha.max()) <= 1 + _FLOAT_SLACK:
+        raise BadExample("has alpha outside 0 to 1; clip it or leave the file out")
+    if is_premultiplied and decoding.alpha == "white" and not decoding.keep_channels and alpha.min() < 1:
+        assert decoding.float_range
+        colours = quantise(stored / np.maximum(alpha, 1e-9, dtype=np.float32), *decoding.float_range, np.uint16)
+    return np.dstack([colours, quantise(alpha, 0, 1, np.uint16)])
 
 
 def quantise(values: NDArray[Any], low: float, high: float, dtype: type[np.unsignedinteger[Any]]) -> Image:

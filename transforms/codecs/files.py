@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cropfeed.errors import BadExample, Error
-from cropfeed.transforms.codecs.decode import Alpha, Decoding, decode
+from cropfeed.transforms.codecs.decode import decode
+from cropfeed.transforms.codecs.options import Alpha, Decoding
 from cropfeed.transforms.image import Image
 from cropfeed.transforms.tensors import as_integers, channels_last
 
@@ -72,7 +73,7 @@ def write_image(path: str | os.PathLike[str], image: ArrayLike, *, value_range: 
 
 
 def encode_png(image: Image) -> bytes:
-    """Returns a PNG file of a uint8 or uint16 HWC image with 1 or 3 channels.
+    """Returns a PNG file of a uint8 or uint16 HWC image with 1 to 4 channels.
 
     >>> decode(encode_png(np.full((1, 1, 3), 300, np.uint16))).tolist()
     [[[300, 300, 300]]]

@@ -2,15 +2,19 @@
 
 import io
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 
 from cropfeed.errors import BadExample
+from cropfeed.messages import option
+
+T = TypeVar("T")
 
 MAX_PIXELS = 200_000_000
+MAX_CHANNELS, MAX_VALUES = 4096, 4 * MAX_PIXELS
 ORIENTATION_TAG = 274
 
 _BLOCK = 1024
@@ -28,6 +32,8 @@ class Layout(NamedTuple):
     orientation: int = 1
     pages: int = 1
     """How many pages make the one image: 3 where each colour has its own."""
+    channels: int = 3
+    """The file's own channels, which `keep_channels` gives."""
 
 
 def truncated() -> BadExample:
@@ -42,7 +48,8 @@ def unreadable(what: str) -> BadExample:
     return BadExample(f"is {what}, which cropfeed cannot read; export it to PNG")
 
 
-def unknown_bands(count: int, names: str, remedy: str = "save the wanted ones as a grey or RGB image") -> BadExample:
+def unknown_bands(count: int, names: str, remedy: str = "") -> BadExample:
+    remedy = remedy or f"pass {option('channels', 'keep')}, or save the wanted ones as a grey or RGB image"
     return BadExample(f"holds {count} bands ({names}), which are not known to be grey, RGB or alpha; {remedy}")
 
 
@@ -67,7 +74,23 @@ def require_memory(pixels: int = 0) -> None:
     np.empty(_CODEC_BYTES + _CODEC_BYTES_PER_PIXEL * pixels, np.uint8)
 
 
-def check_size(height: int, width: int) -> None:
+def retry_once(read: Callable[[], T], pixels: int = 0) -> T:
+    """Calls `read`, and reports a bad file only if that fails twice while enough memory is free.
+
+    One failure is not enough, because another thread may have freed the memory that the codec lacked.
+    """
+    try:
+        return read()
+    except BadExample:
+        require_memory(pixels)
+    try:
+        return read()
+    except BadExample:
+        require_memory(pixels)
+        raise
+
+
+def check_size(height: int, width: int, channels: int = 1) -> None:
     """Refuses a size that is empty, or so large that a damaged header could exhaust the memory."""
     if height < 1 or width < 1:
         raise damaged(f"its header claims {width}x{height} pixels")
@@ -75,6 +98,11 @@ def check_size(height: int, width: int) -> None:
         raise BadExample(
             f"claims {width}x{height} pixels, over the limit of {MAX_PIXELS // 10**6} megapixels; "
             "if that is true, cut it into tiles"
+        )
+    if channels > MAX_CHANNELS or height * width * channels > MAX_VALUES:
+        raise BadExample(
+            f"claims {width}x{height} pixels of {channels} bands, over the limit of {MAX_CHANNELS} bands or "
+            f"{MAX_VALUES // 10**6} million values; if that is true, cut it into parts"
         )
 
 
@@ -86,6 +114,7 @@ class FileBytes:
 
     def __init__(self, file: BinaryIO | bytes) -> None:
         self.failure: Exception | None = None
+        self._data = file if isinstance(file, bytes) else b""
         self._file = io.BytesIO(file) if isinstance(file, bytes) else file
         self._block, self._block_start = b"", 0
         self.size = self._file.seek(0, io.SEEK_END)
@@ -115,6 +144,19 @@ class FileBytes:
         if len(data) < count:
             raise truncated()
         return data
+
+    def whole(self) -> bytes:
+        return self._data or self.exactly(0, self.size)
+
+    @contextmanager
+    def raising_failures(self) -> Iterator[None]:
+        """Raises any error from reading the file, in place of what a parser has made of it."""
+        try:
+            yield
+        except Exception as error:
+            raise self.failure or error from None
+        if self.failure:
+            raise self.failure
 
     def unpack(self, fields: str, offset: int) -> tuple[Any, ...]:
         return struct.unpack(fields, self.exactly(offset, struct.calcsize(fields)))

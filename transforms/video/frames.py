@@ -7,12 +7,13 @@ a time is `_COUNTED` plus the frame's number, so a time alone says how to find i
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import chain, dropwhile, pairwise
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from cropfeed.errors import BadExample
 from cropfeed.messages import option
-from cropfeed.transforms.codecs.decode import Decoding
 from cropfeed.transforms.codecs.header import check_size, damaged, require_memory
+from cropfeed.transforms.codecs.options import USUAL, Decoding
+from cropfeed.transforms.compare.thumbnails import Plane
 from cropfeed.transforms.image import Image
 from cropfeed.transforms.video.container import (
     LARGE_FRAME_PIXELS,
@@ -32,7 +33,8 @@ _STREAM_SUFFIXES = "264 265 h264 h265 hevc m2v y4m"
 VIDEO_SUFFIXES = frozenset(f"{_CONTAINER_SUFFIXES} {_STREAM_SUFFIXES}".split())
 """The suffixes of videos, in lower case. The format itself is recognised by its content."""
 
-_DEFAULT_DECODING = Decoding()
+T = TypeVar("T")
+
 _COUNTED = 1 << 62
 _VP8_SHOWN = 0x10
 
@@ -47,7 +49,7 @@ class VideoIndex(NamedTuple):
     """What `read_frames` will give.
 
     Attributes:
-        height, width, itemsize: The size of the upright frames, and the bytes in each of their values.
+        height, width, itemsize, channels: The `Header` of the frames.
         times: A rising integer for each frame that is shown. It fits int64, and means something only to `read_frames`.
         keyframes: The positions in `times` at which it is cheap to start reading. The first is 0.
     """
@@ -55,11 +57,12 @@ class VideoIndex(NamedTuple):
     height: int
     width: int
     itemsize: int
+    channels: int
     times: list[int]
     keyframes: list[int]
 
 
-def scan(file: BinaryIO, decoding: Decoding = _DEFAULT_DECODING) -> VideoIndex:
+def scan(file: BinaryIO, decoding: Decoding = USUAL) -> VideoIndex:
     """Reads through a seekable file, and decodes only its first frame. The file is left at any position.
 
     Raises:
@@ -74,14 +77,14 @@ def scan(file: BinaryIO, decoding: Decoding = _DEFAULT_DECODING) -> VideoIndex:
         times, keyframes = _list_times(video)
     with closing(_frames_between(file, times[0], times[0], threads=1)) as frames:
         _, frame = next(frames)
-        header = header_of(frame)
+        header = header_of(frame, decoding)
         check_convertible(frame, decoding)
     check_size(header.height, header.width)
     return VideoIndex(*header, times, keyframes)
 
 
 def read_frames(
-    file: BinaryIO, times: list[int], next_time: int | None, decoding: Decoding, threads: int
+    file: BinaryIO, times: list[int], next_time: int | None, decoding: Decoding, threads: int, finds_cuts: bool = True
 ) -> Iterator[tuple[Callable[[], Image], bool]]:
     """Yields the frames at `times`, each with whether a scene cut lies between it and the next that is wanted.
 
@@ -99,22 +102,34 @@ def read_frames(
         return
     with open_video(file) as video:
         converter = Converter(decoding, video.codec)
+    with closing(_frames_between(file, times[0], times[-1] if next_time is None else next_time, threads)) as frames:
+        for frame, ends_scene in pick_frames(frames, times, next_time, converter.thumbnail if finds_cuts else None):
+            yield converter.pixels(frame), ends_scene
+
+
+def pick_frames(
+    frames: Iterable[tuple[int, T]], times: list[int], next_time: int | None, thumbnail_of: Callable[[T], Plane] | None
+) -> Iterator[tuple[T, bool]]:
+    """Of frames with their times, yields those at `times`, each with whether a cut follows it.
+
+    To find cuts, give `thumbnail_of`, and every frame from the first of `times` to `next_time`.
+    """
     wanted = iter(times if next_time is None else [*times, next_time])
     upcoming = next(wanted)
-    thumbnail: Image | None = None
+    thumbnail: Plane | None = None
     held, cut = None, False
-    with closing(_frames_between(file, times[0], times[-1] if next_time is None else next_time, threads)) as frames:
-        for time, frame in frames:
-            previous, thumbnail = thumbnail, converter.thumbnail(frame)
+    for time, frame in frames:
+        if thumbnail_of:
+            previous, thumbnail = thumbnail, thumbnail_of(frame)
             cut = cut or (previous is not None and is_cut(previous, thumbnail))
-            if time > upcoming:
-                raise _missing_frame()
-            if time == upcoming:
-                if held is not None:
-                    yield converter.pixels(held), cut
-                held, cut, upcoming = frame, False, next(wanted, upcoming)
-    if next_time is None:
-        yield converter.pixels(held), False
+        if time > upcoming:
+            raise _missing_frame()
+        if time == upcoming:
+            if held is not None:
+                yield held, cut
+            held, cut, upcoming = None if time == next_time else frame, False, next(wanted, upcoming)
+    if held is not None:
+        yield held, False
 
 
 def _frames_between(file: BinaryIO, first: int, last: int, threads: int) -> Generator[tuple[int, Any]]:

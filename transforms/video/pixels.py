@@ -13,7 +13,8 @@ import numpy as np
 from cropfeed.errors import BadExample
 from cropfeed.messages import option
 from cropfeed.transforms.codecs.colour import stretch
-from cropfeed.transforms.codecs.decode import Decoding, Header, as_stored
+from cropfeed.transforms.codecs.decode import Header, as_stored
+from cropfeed.transforms.codecs.options import USUAL, Decoding
 from cropfeed.transforms.compare.thumbnails import Plane
 from cropfeed.transforms.image import Image
 from cropfeed.transforms.video.container import import_av
@@ -30,7 +31,8 @@ _PLANAR_FORMATS = re.compile(r"(yuv[aj]?4\d\dp|gbra?p|gray|ya)(\d+([lb]e)?)?")
 _SUBSAMPLINGS = {(1, 1): "444", (1, 2): "422", (2, 2): "420", (1, 4): "411"}
 
 # These codecs cannot say that chroma lies midway between columns, and players put it at the left.
-_LEFT_SITED_CODECS = ("vp9", "av1")
+RAW_YUV = "yuv"
+_LEFT_SITED_CODECS = ("vp9", "av1", RAW_YUV)
 
 # The EXIF orientation for the signs of a, b, c and d in a display matrix.
 _ORIENTATIONS = {
@@ -45,10 +47,10 @@ _ORIENTATIONS = {
 }
 
 
-def header_of(frame: Any) -> Header:
+def header_of(frame: Any, decoding: Decoding = USUAL) -> Header:
     """Says what `Converter.pixels` gives for a PyAV frame."""
     height, width = (frame.width, frame.height) if _orientation(frame) > 4 else (frame.height, frame.width)
-    return Header(height, width, _itemsize(frame))
+    return Header(height, width, _itemsize(frame), decoding.channels_for(_own_channels(frame)))
 
 
 def check_convertible(frame: Any, decoding: Decoding) -> None:
@@ -70,7 +72,9 @@ class Converter:
     def pixels(self, frame: Any) -> Callable[[], Image]:
         """Returns a function that converts the frame. Another thread may call it, so that decoding is not held up."""
         colours, orientation = self._colours(frame), _orientation(frame)
-        return lambda: as_stored(colours(), self._decoding, orientation)
+        # Of grey that has become RGB, these are green and any alpha.
+        kept = np.s_[..., 1::2] if self._decoding.keep_channels and _own_channels(frame) < 3 else np.s_[...]
+        return lambda: as_stored(colours()[kept], self._decoding, orientation)
 
     def thumbnail(self, frame: Any) -> Plane:
         """Reads luma where it lies in a plane of its own, so that a frame which is skipped is never converted."""
@@ -85,7 +89,7 @@ class Converter:
 
         check_convertible(frame, self._decoding)
         layout, bits = frame.format, max(8, _bits(frame))
-        has_alpha = any(component.is_alpha for component in layout.components)
+        has_alpha = _has_alpha(frame)
         if layout.has_palette or layout.is_bit_stream or (layout.is_rgb and bits == 8):
             packed = _reformatted(self._repacker, frame, format="rgba" if has_alpha else "rgb24")
             # PyAV returns an RGB frame without copying it, and the decoder may still refer to it.
@@ -121,7 +125,7 @@ class Converter:
         _, across, down = _planes(_reformatted(self._upsampler, thumbnail, format="yuv444p"))
         row, column = (round((64 - int(ramp[8, 8])) / 4) / 2 for ramp in (down, across))
         # FFmpeg takes chroma without a tag to be centred, as in JPEG. Studio video in 4:2:2 and 4:1:1 never is.
-        is_studio = _steps(frame)[0] == 1 and not _is_full_range(frame, Decoding()) and self._codec != "mjpeg"
+        is_studio = _steps(frame)[0] == 1 and not _is_full_range(frame, USUAL) and self._codec != "mjpeg"
         return row, 0 if is_studio or self._codec in _LEFT_SITED_CODECS else column
 
 
@@ -179,6 +183,15 @@ def _planes(frame: Any) -> list[Image]:
     if len(frame.format.components) == 2:  # grey and alpha take turns in one plane
         planes = [planes[0][:, 0::2], planes[0][:, 1::2]]
     return [np.ascontiguousarray(plane, stored.newbyteorder("=")) for plane in planes]
+
+
+def _has_alpha(frame: Any) -> bool:
+    return any(component.is_alpha for component in frame.format.components)
+
+
+def _own_channels(frame: Any) -> int:
+    is_grey = len(frame.format.components) < 3 and not frame.format.has_palette
+    return (1 if is_grey else 3) + _has_alpha(frame)
 
 
 def _bits(frame: Any) -> int:

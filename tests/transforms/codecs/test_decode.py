@@ -63,10 +63,10 @@ def on_white(pixels):
 
 def assert_decodes(data, expected, **options):
     image, expected = decode(data, Decoding(**options)), np.atleast_3d(expected)
-    shape = (*expected.shape[:2], 1 if options.get("grey") else 3)
+    shape = (*expected.shape[:2], Decoding(**options).channels_for(expected.shape[2]))
     np.testing.assert_array_equal(image, np.broadcast_to(expected, shape), strict=True)
     assert image.flags.carray
-    assert probe(io.BytesIO(data)) == (*image.shape[:2], image.itemsize)
+    assert probe(io.BytesIO(data), Decoding(**options)) == (*image.shape[:2], image.itemsize, image.shape[2])
 
 
 def assert_bad(data, reason, **options):
@@ -168,7 +168,7 @@ def test_public_suites():
         with np.load(FORMATS / "expected" / f"{row['path']}.npz") as arrays:
             image, expected = decode(data), arrays["pixels"]
         assert (image.shape, image.dtype) == (expected.shape, expected.dtype), row["path"]
-        assert probe(io.BytesIO(data)) == (*image.shape[:2], image.itemsize), row["path"]
+        assert probe(io.BytesIO(data)) == (*image.shape[:2], image.itemsize, 3), row["path"]
         error = np.abs(image.astype(float) - expected).mean() * 255 / np.iinfo(image.dtype).max
         assert error <= float(row["tolerance"]), row["path"]
 
@@ -303,7 +303,7 @@ def test_tiff_layouts_and_meanings():
     premultiplied = np.dstack([np.minimum(RGB, RGBA[..., 3:]), RGBA[..., 3]])
     assert_decodes(tiff(premultiplied, extrasamples=["assocalpha"]), premultiplied[..., :3] + ~RGBA[..., 3:])
     assert_decodes(tiff(np.float32(DEEP / 65535)), DEEP, float_range=(0, 1))
-    assert_bad(tiff(DEEP.astype(np.int16)), "16-bit samples of the kind INT")
+    assert_bad(tiff(DEEP.astype(np.int64)), "64-bit samples of the kind INT")
     assert_bad(tiff(RGB, "minisblack", planarconfig="contig"), "3 bands")
 
 

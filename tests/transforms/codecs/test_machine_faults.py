@@ -15,7 +15,7 @@ from test_bands import STORED
 from test_decode import SAMPLES, saved, tiff, written
 
 import cropfeed
-from cropfeed.transforms.codecs import png_kernel
+from cropfeed.transforms.codecs.pictures import png_kernel
 
 CODECS = {
     "png": (png_kernel, "unfilter"),

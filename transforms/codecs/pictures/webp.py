@@ -1,15 +1,18 @@
-"""Reads WebP, or the first frame of an animation, with libwebp."""
+"""Reads WebP, still or animated, with libwebp."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import imagecodecs
 
 from cropfeed.transforms.codecs.header import FileBytes, Layout, as_damage, damaged, exif_orientation, truncated
+from cropfeed.transforms.codecs.pictures.animation import Animation, play_with_pillow
 from cropfeed.transforms.codecs.profiles import Profile, embedded_profile
 from cropfeed.transforms.image import Image
 
 _FIRST_CHUNK = 12
 _FOURTEEN_BITS = 0x3FFF
+_ALPHA_FLAG = 0x10
 
 
 def read_layout(source: FileBytes) -> Layout:
@@ -22,10 +25,13 @@ def read_layout(source: FileBytes) -> Layout:
         return Layout(height & _FOURTEEN_BITS, width & _FOURTEEN_BITS, 1)
     if kind == b"VP8L":
         (sides,) = source.unpack("<xI", start)
-        return Layout((sides >> 14 & _FOURTEEN_BITS) + 1, (sides & _FOURTEEN_BITS) + 1, 1)
+        return Layout(
+            (sides >> 14 & _FOURTEEN_BITS) + 1, (sides & _FOURTEEN_BITS) + 1, 1, channels=3 + (sides >> 28 & 1)
+        )
     if kind == b"VP8X":
         width, height = (int.from_bytes(side, "little") + 1 for side in source.unpack("4x3s3s", start))
-        return Layout(height, width, 1, exif_orientation(_read_chunk(source, b"EXIF")))
+        has_alpha = bool(source.exactly(start, 1)[0] & _ALPHA_FLAG)
+        return Layout(height, width, 1, exif_orientation(_read_chunk(source, b"EXIF")), channels=3 + has_alpha)
     raise damaged("its header names no kind of WebP")
 
 
@@ -37,6 +43,15 @@ def read_samples(data: bytes) -> Image:
 
 def count_frames(data: bytes) -> int:
     return max(1, sum(kind == b"ANMF" for kind, _, _ in _chunks(FileBytes(data))))
+
+
+def open_frames(source: FileBytes) -> Animation | None:
+    from PIL.WebPImagePlugin import WebPImageFile
+
+    layout, data = read_layout(source), source.whole()
+    count = count_frames(data)
+    play = partial(play_with_pillow, WebPImageFile, data, count)
+    return Animation(count, layout, read_profile(data), play) if count > 1 else None
 
 
 def read_profile(data: bytes) -> Profile | None:

@@ -30,7 +30,11 @@ class _BmpHeader(NamedTuple):
 
 def read_layout(source: FileBytes) -> Layout:
     bmp = _read_header(source)
-    return Layout(abs(bmp.height), bmp.width, 1)
+    if bmp.bits <= 8:
+        channels = colour.palette_channels(_read_palette(source, bmp))
+    else:
+        channels = 3 if bmp.bits == 24 else len(_read_masks(source, bmp))
+    return Layout(abs(bmp.height), bmp.width, 1, channels=channels)
 
 
 def read_samples(data: bytes) -> Image:

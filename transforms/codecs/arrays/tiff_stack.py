@@ -1,4 +1,4 @@
-"""Says which pages of a TIFF file make its first image.
+"""Says which pages of a TIFF file make each of its images.
 
 A file's pages may be frames, previews, or the bands of one image, and only its description says which. The
 descriptions of ImageJ, OME and tifffile are understood. tifffile's own `series` would parse every page, and open
@@ -10,8 +10,7 @@ import math
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from tifffile import PHOTOMETRIC
-
+from cropfeed.messages import option
 from cropfeed.transforms.codecs.header import damaged, unknown_bands
 
 _RGB = ("red", "green", "blue")
@@ -32,29 +31,40 @@ class Stack(NamedTuple):
 
     bands: tuple[_Band, ...] = ()
     pages: int = 1
+    step: int = 1
+    """The pages from one band of a frame to its next, or 0 if the later frames follow no such rule."""
+    shape: tuple[int, ...] = ()
+    """The shape of an array whose axes are not named, or whose pages are its rows."""
+    has_rows: bool = False
+    """Whether each page is a row of one image, with its bands across."""
+    has_frames: bool = False
+    """Whether the description says that pages which are not bands are frames."""
 
 
-def image_pages(first: Any) -> list[Any]:
-    """Returns the first page alone, or the pages of red, green and blue."""
-    bands = read_stack(first).bands
+def band_pages(stack: Stack, keep_channels: bool) -> list[int]:
+    """Returns the numbers of the pages that make the first frame: red, green and blue, or else as they are stored."""
+    bands = stack.bands
+    if stack.has_rows:
+        if keep_channels:
+            return list(range(stack.pages))
+        remedy = f"pass {option('channels', 'keep')}, or if it is a stack of slices, save it with the axes ZYX"
+        raise unknown_bands(stack.shape[-1], f"the last axis of an array of shape {stack.shape}", remedy)
     if len(bands) < 2:
-        return [first]
+        return [0]
     by_colour = {band.colour: band.page for band in bands}
-    if len(bands) != 3 or set(by_colour) != set(_RGB):
-        names = [band.name or band.colour or f"channel {number}" for number, band in enumerate(bands[:8], 1)]
-        raise unknown_bands(len(bands), ", ".join(name[:40] for name in names) + (", ..." if len(bands) > 8 else ""))
-    try:
-        pages = [first.parent.pages[by_colour[name]] for name in _RGB]
-    except IndexError:
-        raise damaged("some of its colour planes are missing") from None
-    if any(page.samplesperpixel != 1 or page.photometric != PHOTOMETRIC.MINISBLACK for page in pages):
-        raise unknown_bands(3, "each a page that is not plain grey")
-    return pages
+    if len(bands) == 3 and set(by_colour) == set(_RGB):
+        return [by_colour[name] for name in _RGB]
+    if keep_channels:
+        return [band.page for band in bands]
+    names = [band.name or band.colour or f"channel {number}" for number, band in enumerate(bands[:8], 1)]
+    raise unknown_bands(len(bands), ", ".join(name[:40] for name in names) + (", ..." if len(bands) > 8 else ""))
 
 
 def read_stack(first: Any) -> Stack:
     # An editor that merges the planes into one RGB page may keep the description that they had.
     is_merged = first.samplesperpixel > 1 and not first.parent.pages.is_multipage
+    if is_merged and first.is_imagej and "channels=" not in first.description and first.is_final:
+        is_merged = not first.offset < first.dataoffsets[0] < first.parent.filehandle.size - first.nbytes
     if is_merged or not first.description:
         return Stack()
     if first.is_ome:
@@ -81,7 +91,7 @@ def _imagej_stack(metadata: dict[str, Any]) -> Stack:
         else:
             shown_as = _colour_named(name) or (_RGB[page] if count == 3 else "")
         bands.append(_Band(page, name, shown_as))
-    return Stack(tuple(bands), int(metadata.get("images", 1)))
+    return Stack(tuple(bands), int(metadata.get("images", 1)), has_frames=True)
 
 
 def _ome_stack(first: Any) -> Stack:
@@ -97,7 +107,12 @@ def _ome_stack(first: Any) -> Stack:
     faster_axes = pixels.get("DimensionOrder", "XYC")[2:].partition("C")[0]
     step = math.prod(int(pixels.get(f"Size{axis}", 1)) for axis in faster_axes)
     pages = {channel: channel * step for channel in range(count)}
+    order = pixels.get("DimensionOrder", "XYCZT")[2:]
+    sizes = [count if axis == "C" else int(pixels.get(f"Size{axis}", 1)) for axis in order]
+    is_regular = len(root.findall("{*}Image")) == 1
     for planes in pixels.findall("{*}TiffData"):
+        place = sum(int(planes.get(f"First{axis}", 0)) * math.prod(sizes[:at]) for at, axis in enumerate(order))
+        is_regular &= place == int(planes.get("IFD", 0))
         if int(planes.get("FirstZ", 0)) == int(planes.get("FirstT", 0)) == 0:
             channel = int(planes.get("FirstC", 0))
             # A channel may lie in another file of the same acquisition.
@@ -110,7 +125,7 @@ def _ome_stack(first: Any) -> Stack:
         attributes = channels[channel].attrib if channel < len(channels) else {}
         name, rgba = attributes.get("Name", ""), int(attributes.get("Color", -1)) % 2**32
         bands.append(_Band(page, name, _colour_named(name) or _colour_of(*rgba.to_bytes(4)[:3])))
-    return Stack(tuple(bands))
+    return Stack(tuple(bands), step=step if is_regular else 0, has_frames=True)
 
 
 def _shaped_stack(first: Any) -> Stack:
@@ -130,17 +145,14 @@ def _shaped_stack(first: Any) -> Stack:
     else:
         has_bands_last = len(first.shape) == 2 and shape[-1] < shape[-3] and 2 * shape[-1] <= shape[-2]
     if has_bands_last:
-        raise unknown_bands(
-            shape[-1],
-            f"the last axis of an array of shape {tuple(shape)}",
-            "save the wanted ones as a grey or RGB image, or if it is a stack of slices, save it with the axes ZYX",
-        )
+        return Stack(pages=math.prod(outer), shape=tuple(shape), has_rows=True)
     for place, (axis, count) in enumerate(zip(axes, outer, strict=False)):
         if axis in "CSE" and count > 1:  # channels, samples or wavelengths
             step, is_rgb = math.prod(outer[place + 1 :]), count == 3 and axis != "E"
             bands = (_Band(band * step, colour=_RGB[band] if is_rgb else "") for band in range(min(count, _MOST_BANDS)))
-            return Stack(tuple(bands), math.prod(outer))
-    return Stack(pages=math.prod(outer))
+            return Stack(tuple(bands), math.prod(outer), step, has_frames=True)
+    is_named = bool(axes[: len(outer)].strip("QI"))  # these two stand for "other" and "a sequence"
+    return Stack(pages=math.prod(outer), shape=() if is_named else tuple(shape), has_frames=is_named)
 
 
 def _colour_named(name: str) -> str:

@@ -3,6 +3,7 @@
 import struct
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -19,11 +20,13 @@ from cropfeed.transforms.codecs.header import (
     truncated,
     unreadable,
 )
+from cropfeed.transforms.codecs.pictures.animation import Animation, play_png
 from cropfeed.transforms.codecs.profiles import Profile, chromaticity_profile, cicp_profile, embedded_profile
 from cropfeed.transforms.image import Image
 
 _SIGNATURE_SIZE = 8
 _FRAMING = 12  # a chunk's length, type and checksum
+_FRAME_CONTROL_SIZE = 26
 _INDEXED = 3
 _CHANNELS = {0: 1, 2: 3, _INDEXED: 1, 4: 2, 6: 4}
 _DEPTHS = {0: (1, 2, 4, 8, 16), 2: (8, 16), _INDEXED: (1, 2, 4, 8), 4: (8, 16), 6: (8, 16)}
@@ -51,7 +54,8 @@ class _PngHeader(NamedTuple):
 
 def read_layout(source: FileBytes) -> Layout:
     png = _read_header(source.exactly(0, _SIGNATURE_SIZE + _FRAMING + 13))
-    return Layout(png.height, png.width, 2 if png.bits == 16 else 1, _find_orientation(source))
+    channels = _count_channels(source, png)
+    return Layout(png.height, png.width, 2 if png.bits == 16 else 1, _find_orientation(source), channels=channels)
 
 
 def read_samples(data: bytes) -> Image:
@@ -78,6 +82,23 @@ def count_frames(data: bytes) -> int:
     chunks = _chunks_before_pixels(data)
     # If no fcTL chunk comes before it, the image that we read is not one of the frames of the animation.
     return max(1, int.from_bytes(chunks.get(b"acTL", b"")[:4]) + (b"fcTL" not in chunks))
+
+
+def open_frames(source: FileBytes) -> Animation | None:
+    """Leaves out a cover image, which only a viewer without animation shows."""
+    position = _SIGNATURE_SIZE
+    while (chunk := source.unpack(">I4s", position))[1] != b"acTL":
+        if chunk[1] == b"IDAT":
+            return None
+        position += chunk[0] + _FRAMING
+    layout, data = read_layout(source), source.whole()
+    chunks = _read_chunks(data, b"acTL", b"fcTL", b"fdAT")
+    count = int.from_bytes(chunks[b"acTL"][:4])
+    if not count or len(chunks[b"fcTL"]) != count * _FRAME_CONTROL_SIZE:
+        raise damaged(f"it does not have the {count} frames that it declares")
+    if _read_header(data).colour_type == _INDEXED and set(chunks[b"tRNS"]) - {0, 255}:
+        raise unreadable("an animation with translucent colours in its palette")  # FFmpeg cannot blend them
+    return Animation(count, layout, read_profile(data), partial(play_png, data))
 
 
 def read_profile(data: bytes) -> Profile | None:
@@ -127,6 +148,20 @@ def _read_header(data: bytes) -> _PngHeader:
     return png
 
 
+def _count_channels(source: FileBytes, png: _PngHeader) -> int:
+    """A palette gives its colours, and a tRNS chunk adds alpha."""
+    channels, position = _CHANNELS[png.colour_type], _SIGNATURE_SIZE
+    while png.colour_type < 4:
+        length, kind = source.unpack(">I4s", position)
+        if kind == b"PLTE" and png.colour_type == _INDEXED:
+            palette = source.exactly(position + 8, min(length // 3, 256) * 3)
+            channels = colour.palette_channels(np.frombuffer(palette, np.uint8).reshape(-1, 3))
+        elif kind in (b"tRNS", b"IDAT", b"IEND"):
+            return channels + (kind == b"tRNS")
+        position += length + _FRAMING
+    return channels
+
+
 def _find_orientation(source: FileBytes) -> int:
     """Looks for EXIF both before and after the pixels, since ImageMagick puts it after them."""
     position, may_skip = _SIGNATURE_SIZE, True
@@ -146,9 +181,10 @@ def _find_orientation(source: FileBytes) -> int:
         position += step
 
 
-def _read_chunks(data: bytes) -> dict[bytes, bytes]:
+def _read_chunks(data: bytes, *others: bytes) -> dict[bytes, bytes]:
     """Returns the checked contents of the chunks that decide pixels. Damage to any other does no harm."""
-    parts: dict[bytes, list[memoryview]] = {kind: [] for kind in (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")}
+    kinds = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND", *others)
+    parts: dict[bytes, list[memoryview]] = {kind: [] for kind in kinds}
     view = memoryview(data)
     for kind, start, end in _chunks(data):
         contents, checksum = view[start:end], int.from_bytes(view[end : end + 4])
@@ -167,7 +203,8 @@ def _read_chunks(data: bytes) -> dict[bytes, bytes]:
 
 
 def _decompress(png: _PngHeader, compressed: bytes) -> Image:
-    from cropfeed.transforms.codecs.png_kernel import headroom, unfilter  # reading a header must not import Numba
+    # Reading a header must not import Numba.
+    from cropfeed.transforms.codecs.pictures.png_kernel import headroom, unfilter
 
     channels = _CHANNELS[png.colour_type]
     passes = []

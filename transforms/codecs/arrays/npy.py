@@ -15,7 +15,17 @@ from numpy.typing import NDArray
 
 from cropfeed.errors import BadExample
 from cropfeed.transforms.codecs import colour
-from cropfeed.transforms.codecs.header import FileBytes, FileBytesIO, Layout, as_damage, check_size, damaged, truncated
+from cropfeed.transforms.codecs.header import (
+    FileBytes,
+    FileBytesIO,
+    Layout,
+    as_damage,
+    check_size,
+    damaged,
+    truncated,
+    unknown_bands,
+)
+from cropfeed.transforms.codecs.options import Decoding
 
 _MAGIC = b"\x93NUMPY"
 _LONGEST_HEADER = 1 << 14
@@ -39,13 +49,13 @@ class _ArrayHeader(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
 
-def read_layout(source: FileBytes) -> Layout:
-    with _open_array(source) as (array, _):
-        return Layout(*array.shape[:2], min(array.dtype.itemsize, 2))
+def read_layout(source: FileBytes, decoding: Decoding) -> Layout:
+    with _open_array(source, decoding) as (array, _):
+        return Layout(*array.shape[:2], min(array.dtype.itemsize, 2), channels=array.shape[2])
 
 
-def read_samples(data: bytes) -> NDArray[Any]:
-    with _open_array(FileBytes(data)) as (array, file):
+def read_samples(data: bytes, decoding: Decoding) -> NDArray[Any]:
+    with _open_array(FileBytes(data), decoding) as (array, file):
         stored = np.empty(array.size, np.uint8)
         for start in range(0, array.size, _READ_BLOCK):
             block = stored[start : start + _READ_BLOCK]
@@ -57,7 +67,7 @@ def read_samples(data: bytes) -> NDArray[Any]:
     return colour.stretch(samples.view(np.uint8), 1) if array.dtype == bool else samples
 
 
-def count_frames(data: bytes) -> int:
+def count_frames(data: bytes, decoding: Decoding) -> int:
     """Counts the arrays of an NPZ file that are images too. A label or a matrix of 3x3 or 4x4 numbers is not one."""
     if data.startswith(_MAGIC):
         return 1
@@ -67,7 +77,7 @@ def count_frames(data: bytes) -> int:
         for member in archive.infolist():
             if member is not chosen and _is_readable(member):
                 with suppress(BadExample, ValueError, *_ZIP_ERRORS), archive.open(member) as file:
-                    count += min(_read_header(file).shape[:2]) > 4
+                    count += min(_read_header(file, decoding).shape[:2]) > 4
     return 1 + count
 
 
@@ -78,11 +88,11 @@ def _is_readable(member: zipfile.ZipInfo) -> bool:
 
 
 @contextmanager
-def _open_array(source: FileBytes) -> Iterator[tuple[_ArrayHeader, IO[bytes]]]:
+def _open_array(source: FileBytes, decoding: Decoding) -> Iterator[tuple[_ArrayHeader, IO[bytes]]]:
     """Yields the checked header of the file's image, and the file, positioned at the first value."""
     whole: Any = FileBytesIO(source)
     if source.up_to(0, len(_MAGIC)) == _MAGIC:
-        array = _read_header(whole)
+        array = _read_header(whole, decoding)
         if whole.tell() + array.size > source.size:
             raise truncated()
         yield array, whole
@@ -92,7 +102,7 @@ def _open_array(source: FileBytes) -> Iterator[tuple[_ArrayHeader, IO[bytes]]]:
         if not _is_readable(member):
             raise BadExample("is compressed in a way that NumPy does not write; save it with numpy.savez_compressed")
         with archive.open(member) as file:
-            array = _read_header(file)
+            array = _read_header(file, decoding)
             # Reading to the very end is also what makes zipfile test the checksum.
             if file.tell() + array.size != member.file_size:
                 raise damaged("its array is not of the size that its header claims")
@@ -124,20 +134,24 @@ def parse_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]
     return np.lib.format.read_array_header_2_0(io.BytesIO(header), _LONGEST_HEADER)
 
 
-def _read_header(file: IO[bytes]) -> _ArrayHeader:
+def _read_header(file: IO[bytes], decoding: Decoding) -> _ArrayHeader:
     with as_damage(*_HEADER_ERRORS):
         shape, fortran_order, dtype = parse_header(file)
     if dtype.hasobject:
         raise BadExample("holds pickled objects, which cropfeed never loads; save a plain array of numbers")
     if dtype.name not in ("bool", "uint8", "uint16", "float16", "float32", "float64"):
         raise BadExample(f"holds {dtype.name} values, whose range is unknown; save it as uint8, uint16 or floats")
-    return _ArrayHeader(_image_shape(shape), dtype, fortran_order)
+    return _ArrayHeader(_image_shape(shape, decoding.keep_channels), dtype, fortran_order)
 
 
-def _image_shape(shape: tuple[int, ...]) -> tuple[int, int, int]:
+def _image_shape(shape: tuple[int, ...], keep_channels: bool) -> tuple[int, int, int]:
+    channels = math.prod(shape[2:])
+    has_channels_first = len(shape) == 3 and channels > 4 and shape[0] < min(shape[1:])
+    if len(shape) not in (2, 3) or has_channels_first:
+        hint = ", with transpose(1, 2, 0) if its first axis holds the channels" if has_channels_first else ""
+        raise BadExample(f"holds an array of shape {shape}; save it as (H, W) or (H, W, channels){hint}")
     # Four channels are refused too: in restoration they are a packed Bayer mosaic as often as RGBA.
-    if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)):
-        hint = ", with transpose(1, 2, 0)" if len(shape) == 3 and shape[0] in (1, 3) else ""
-        raise BadExample(f"holds an array of shape {shape}; save it as (H, W), (H, W, 1) or (H, W, 3){hint}")
-    check_size(shape[0], shape[1])
-    return shape[0], shape[1], math.prod(shape[2:])
+    if channels not in (1, 3) and not keep_channels:
+        raise unknown_bands(channels, f"the last axis of an array of shape {shape}")
+    check_size(shape[0], shape[1], channels)
+    return shape[0], shape[1], channels

@@ -132,7 +132,7 @@ def _read_header(source: FileBytes) -> tuple[Layout, int, bool]:
             raise unreadable(_OTHER_FRAMES[marker])
         elif marker == _SCAN and components:
             has_more_scans = progressive or source.exactly(start, 1)[0] < components
-            return Layout(height, width, 1, orientation or 1), components, has_more_scans
+            return Layout(height, width, 1, orientation or 1, channels=min(components, 3)), components, has_more_scans
     raise damaged("it has no pixels")
 
 

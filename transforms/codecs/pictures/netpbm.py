@@ -35,7 +35,7 @@ class _NetpbmHeader(NamedTuple):
 
 def read_layout(source: FileBytes) -> Layout:
     netpbm = _read_header(source)
-    return Layout(netpbm.height, netpbm.width, 1 if netpbm.maximum <= 255 else 2)
+    return Layout(netpbm.height, netpbm.width, 1 if netpbm.maximum <= 255 else 2, channels=netpbm.channels)
 
 
 def read_samples(data: bytes) -> Image:
@@ -95,7 +95,8 @@ def _parse_pam_header(header: bytes) -> _NetpbmHeader:
     meaning = fields.get(b"TUPLTYPE", b"RGB" if depth == 3 else b"GRAYSCALE")
     colours = _PAM_CHANNELS.get(meaning.removesuffix(b"_ALPHA"))
     if colours is None or depth != colours + meaning.endswith(b"_ALPHA"):
-        raise unknown_bands(depth, fields.get(b"TUPLTYPE", b"without names").decode())
+        names = fields.get(b"TUPLTYPE", b"without names").decode()
+        raise unknown_bands(depth, names, "save it as a grey or RGB image, or as a TIFF with all its bands")
     return _NetpbmHeader(b"7", len(header), width, height, maximum, depth)
 
 

@@ -1,0 +1,1 @@
+"""The readers of formats that hold grey or colour pictures, perhaps with alpha."""
