@@ -9,8 +9,8 @@ from cropfeed import checks
 from cropfeed.errors import Error, needs_extra
 from cropfeed.loader.mixture import Addresses, Mixture, read_manifests
 from cropfeed.loader.options import CachedEvalOptions, CachedTrainOptions, EvalOptions, TrainOptions
-from cropfeed.loader.settings.resolve import resolve
 from cropfeed.loader.sampling.windows import WindowIndex
+from cropfeed.loader.settings.resolve import resolve
 from cropfeed.options import takes_options
 from cropfeed.storage.addresses import Address
 from cropfeed.transforms.image import Image

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 from numpy.lib import format as npy
 
-from cropfeed.transforms.codecs.npy import parse_header
+from cropfeed.transforms.codecs.arrays.npy import parse_header
 
 Value = int | float | str
 ValueType = Literal["int64", "float32", "text"]

@@ -18,7 +18,7 @@ from cropfeed.pipelines.sources.pairing import MatchedFile
 from cropfeed.pipelines.sources.splits import split_of_path
 from cropfeed.results import Bad
 from cropfeed.storage.base import File, Folder
-from cropfeed.transforms.codecs.decode import Decoded
+from cropfeed.transforms.codecs.decode import Decoded, Decoding
 
 _LAST_NUMBER = re.compile(r"(.*?)([0-9]+)([^0-9/]*)\.[^./]+", re.DOTALL)
 _MOST_DIGITS = 18
@@ -61,8 +61,8 @@ class _Frames(ImageFiles):
                 example = None if (number - first_numbers[clip]) % self.options.every else example
             yield Found(example, names)
 
-    def _decode_file(self, file: File) -> Decoded:
-        decoded = super()._decode_file(file)
+    def _decode_file(self, file: File, decoding: Decoding) -> Decoded:
+        decoded = super()._decode_file(file, decoding)
         if decoded.frames > 1:
             raise BadExample(f"holds {decoded.frames} frames; save each as a file, or convert it to a video")
         return decoded
