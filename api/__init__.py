@@ -32,8 +32,10 @@ if TYPE_CHECKING:
     from cropfeed.transforms.degrade.chain import OneOf
     from cropfeed.transforms.degrade.jpeg import Jpeg
     from cropfeed.transforms.degrade.noise import GaussianNoise, PoissonNoise
-    from cropfeed.transforms.degrade.presets import RealESRGAN
+    from cropfeed.transforms.degrade.presets import RealBasicVSR, RealESRGAN
     from cropfeed.transforms.degrade.resize import Resize, Subsample
+    from cropfeed.transforms.degrade.sharpen import Sharpen
+    from cropfeed.transforms.degrade.video_codec import VideoCodec
 
 __version__ = "0.1.0"
 
@@ -57,8 +59,10 @@ _MODULES = {
     "transforms.degrade.chain": ("OneOf",),
     "transforms.degrade.jpeg": ("Jpeg",),
     "transforms.degrade.noise": ("GaussianNoise", "PoissonNoise"),
-    "transforms.degrade.presets": ("RealESRGAN",),
+    "transforms.degrade.presets": ("RealBasicVSR", "RealESRGAN"),
     "transforms.degrade.resize": ("Resize", "Subsample"),
+    "transforms.degrade.sharpen": ("Sharpen",),
+    "transforms.degrade.video_codec": ("VideoCodec",),
 }
 
 __all__ = [
@@ -80,12 +84,15 @@ __all__ = [
     "Jpeg",
     "OneOf",
     "PoissonNoise",
+    "RealBasicVSR",
     "RealESRGAN",
     "Resize",
     "Score",
     "Scores",
+    "Sharpen",
     "Statistics",
     "Subsample",
+    "VideoCodec",
     "audit",
     "build",
     "clean",

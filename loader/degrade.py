@@ -1,76 +1,177 @@
-"""Makes inputs from target crops by a chain of degradations, in groups that fit the processor's cache."""
+"""Makes inputs from target crops by a chain of degradations, and the other outputs that a chain provides."""
 
 import numpy as np
 
 from cropfeed.errors import Error
-from cropfeed.loader.crop_kernel import HFLIP, TRANSPOSE, VFLIP
 from cropfeed.loader.crops import BatchWriter, LoadedCrops, crop_table
+from cropfeed.loader.degrade_kernel import CROP_KERNEL, BatchSink, FrameSource, degrade_batch, read_frame, write_frame
 from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.outputs import ArraySpec, ImageFormat
 from cropfeed.loader.schedule import Samples
 from cropfeed.loader.settings import LoaderSettings
+from cropfeed.records.memory import BufferPool
+from cropfeed.transforms.degrade import program
 from cropfeed.transforms.degrade.chain import Chain, Draws
+from cropfeed.transforms.degrade.native import address_of
+from cropfeed.transforms.degrade.noise import GaussianNoise
+from cropfeed.transforms.degrade.python_steps import Frame, finish
 from cropfeed.transforms.random import derive
 
 _GROUP_BYTES = 500_000
+"""A pointwise step in Python gets as many samples at once as fit the processor's cache."""
 _FOR_DEGRADING = ImageFormat("float32", ((0,), (255,)), "NHWC", streams=False)
+_FLOAT = np.dtype(np.float32)
+_NO_WINDOW = np.empty(0, _FLOAT)
+_NO_SINK = BatchSink(0, 0, 0, np.empty((0, 0, 0), _FLOAT), 0, 0, _NO_WINDOW)
+
+
+def noise_map_format(form: ImageFormat) -> ImageFormat:
+    """A deviation is scaled like the images, but not shifted."""
+    return form._replace(levels=((0,), (float(np.mean(np.subtract(form.levels[1], form.levels[0]))),)))
+
+
+class _FloatOutput:
+    """An output that is written from float frames. A sample has `count` of a window's frames, from `first` on."""
+
+    def __init__(self, channels: int, form: ImageFormat, first: int, count: int) -> None:
+        self.writer, self._channels = BatchWriter(channels, [4], form, count), channels
+        ((kernel, factors),) = self.writer._kernels
+        self._fixed, self._pool = (address_of(kernel, CROP_KERNEL), factors, first, count), BufferPool()
+
+    def allocate(self, samples: int, height: int, width: int) -> tuple[np.ndarray, BatchSink]:
+        (batch, address), count = self.writer.allocate(samples, height, width), self._fixed[-1]
+        window = self._pool.take((count * height * width * self._channels + 1,), _FLOAT)[0] if count > 1 else _NO_WINDOW
+        return batch, BatchSink(address, batch.strides[0], *self._fixed, window)
 
 
 class Degrader:
     def __init__(self, settings: LoaderSettings, mixture: Mixture) -> None:
         self.chain, self._settings = Chain(settings.degrade), settings
-        self.chain.check_ends_at_one_size(settings.scale)
         self._channels, self._stored_scale = mixture.manifest.channels["target"], mixture.manifest.scale
-        self._float_writer = BatchWriter(self._channels, mixture.itemsizes, _FOR_DEGRADING)
+        self.chain.check_ends_at_one_size(settings.scale, settings.frames)
+        self.chain.check_channels(self._channels)
+        kernels, factors = zip(*BatchWriter(self._channels, mixture.itemsizes, _FOR_DEGRADING)._kernels, strict=True)
+        self._reader = (np.array([address_of(one, CROP_KERNEL) for one in kernels]), np.stack(factors), self._channels)
+        self._runner, self._pool = program.program_address(), BufferPool()
+        offered = ["target"] * self.chain.changes_target + ["target_original", "noise_map"]
+        self.provides = tuple(name for name in offered if name in settings.outputs.names)
+        """The outputs that `make` returns beside "input"."""
+        form, frames = settings.formats["target"], settings.frames
+        first, count = (0, frames) if form.stack == "time" else (frames // 2, 1)
+        self._target_frames, self._writers = slice(first, first + count), {}
+        if "target" in self.provides:
+            self._target = _FloatOutput(self._channels, form, first, count)
+            self._writers["target"] = self._target.writer
+        if "target_original" in self.provides:
+            self._writers["target_original"] = BatchWriter(self._channels, mixture.itemsizes, form, count)
+        if "noise_map" in self.provides:
+            if not any(isinstance(step, GaussianNoise) for step in self.chain.steps):
+                raise Error("The output 'noise_map' shows the sigma of a GaussianNoise, and degrade has none. Add one.")
+            self._writers["noise_map"] = BatchWriter(1, [4], noise_map_format(form), frames)
 
     def draw(self, samples: Samples, copy: int) -> Draws:
         return self.chain.draw(derive(samples.seeds, copy), self._settings.scale, self._settings.frames)
 
     def learn_shape(self, crops: LoadedCrops, samples: Samples, draws: Draws) -> None:
         """Learns the shape of an input from the first sample, so that a wrong function fails before training."""
-        self._shape = self._degraded(crops, samples, draws, 0, slice(0, 1)).shape[1:]
-        settings, scale = self._settings, self._settings.scale
-        if scale != self._stored_scale and self._shape[:2] == samples.served_size(0):
-            raise Error(f"scale={scale} is set, but no step of degrade shrinks. Add cropfeed.Resize(), or drop scale.")
-        self._writer = BatchWriter(self._shape[2], [4], settings.formats["target"], settings.frames)
+        settings, first, self._target_size = self._settings, slice(0, 1), samples.served_size(0)
+        source, buffers = self._source(crops, samples, first, draws)
+        self._shape = self._degraded(source, draws, 0, range(1), buffers, _NO_SINK)[0].image.shape
+        if settings.scale != self._stored_scale and self._shape[:2] == self._target_size:
+            raise Error(
+                f"scale={settings.scale} is set, but no step of degrade shrinks. Add cropfeed.Resize(), or drop scale."
+            )
+        self._input = _FloatOutput(self._shape[2], settings.formats["target"], 0, settings.frames)
 
-    def spec(self, count: int | None, is_size_fixed: bool) -> ArraySpec:
-        return self._writer.spec(count, *(self._shape[:2] if is_size_fixed else (None, None)))
+    def spec(self, name: str, is_size_fixed: bool) -> ArraySpec:
+        size = self._target_size if name.startswith("target") else self._shape[:2]
+        return self._writers.get(name, self._input.writer).spec(None, *(size if is_size_fixed else (None, None)))
 
-    def make(self, crops: LoadedCrops, samples: Samples, part: slice, is_size_fixed: bool, draws: Draws) -> np.ndarray:
-        """Returns the inputs for a `part` of the samples, whose target crops are given."""
-        count, frames, _ = crops.table.shape
-        sample_bytes = 4 * frames * self._channels * int(samples.boxes[part.start, 2:].prod())
+    def make(
+        self, crops: LoadedCrops, samples: Samples, part: slice, is_size_fixed: bool, draws: Draws, extras: bool = True
+    ) -> dict[str, np.ndarray]:
+        """Returns "input" and, with `extras`, what it `provides`, for a `part` of the samples whose crops are given."""
+        count, size, wanted = len(crops.table), samples.served_size(part.start), self.provides if extras else ()
+        source, buffers = self._source(crops, samples, part, draws)
+        arrays, targets = {}, _NO_SINK
+        if "target" in wanted:
+            arrays["target"], targets = self._target.allocate(count, *size)
+        if self.chain.python_steps:
+            arrays["input"], input_size = self._make_in_python(source, draws, part, buffers, targets, is_size_fixed)
+        else:
+            shrunk = round(1 / draws.sizes[-1, 0])
+            input_size = (size[0] // shrunk, size[1] // shrunk)
+            arrays["input"], inputs = self._input.allocate(count, *input_size)
+            programs = (draws.programs, draws.seeds, draws.bounds[part.start * draws.frames :], draws.scale)
+            degrade_batch(source, self._runner, *programs, buffers, inputs, targets)
+        if "target_original" in wanted:
+            table = crops.narrowed(samples.boxes[part])[:, self._target_frames]
+            arrays["target_original"] = self._writers["target_original"].write(table, *size)
+        if "noise_map" in wanted:
+            arrays["noise_map"] = self._noise_map(draws, part, *input_size)
+        return arrays
+
+    def _source(
+        self, crops: LoadedCrops, samples: Samples, part: slice, draws: Draws
+    ) -> tuple[FrameSource, np.ndarray]:
+        """Also returns buffers that are large enough for the frames at every step."""
+        largest = [draws.largest_size * (side + 2 * draws.widest_margin) for side in samples.served_size(part.start)]
+        buffers, _ = self._pool.take(program.buffer_shape(largest, self._channels), _FLOAT)
+        return FrameSource(
+            crops.table, crops.boxes, samples.boxes[part], draws.margins[0, part], *self._reader
+        ), buffers
+
+    def _make_in_python(
+        self,
+        source: FrameSource,
+        draws: Draws,
+        part: slice,
+        buffers: np.ndarray,
+        targets: BatchSink,
+        is_size_fixed: bool,
+    ) -> tuple[np.ndarray, tuple[int, int]]:
+        count, frames, _ = source.table.shape
+        sample_bytes = 4 * frames * self._channels * int(source.boxes[0, 2:].prod())
         per_group = max(1, _GROUP_BYTES // sample_bytes) if self.chain.is_pointwise else 1
+        shape = self._shape if is_size_fixed else None
         for start in range(0, count, per_group):
-            images = self._degraded(crops, samples, draws, part.start, slice(start, min(start + per_group, count)))
-            _, height, width, channels = images.shape
-            if images.shape[1:] != self._shape and (is_size_fixed or channels != self._shape[2]):
-                raise Error(
-                    f"degrade gave the shape {self._shape} first, and now {images.shape[1:]}. Keep it the same."
-                )
-            if start == 0:
-                batch, address = self._writer.allocate(count, height, width)
-            addresses = images.ctypes.data + images[0].nbytes * np.arange(len(images))
-            table = crop_table(addresses, images[0, 0].nbytes, images.itemsize, 0)
-            self._writer.write_at(address + start * batch[0].nbytes, table, height, width)
-        return batch
+            group = range(start, min(start + per_group, count))
+            for number, frame in enumerate(self._degraded(source, draws, part.start, group, buffers, targets)):
+                image = frame.image
+                shape = shape or (*image.shape[:2], self._shape[2])
+                if image.shape != shape:
+                    raise Error(f"degrade gave the shape {shape} first, and now {image.shape}. Keep it the same.")
+                if start == number == 0:
+                    batch, inputs = self._input.allocate(count, *shape[:2])
+                write_frame(inputs, start + number // frames, number % frames, image.reshape(-1), *shape[:2])
+        return batch, (image.shape[0], image.shape[1])
 
-    def _degraded(self, crops: LoadedCrops, samples: Samples, draws: Draws, first: int, group: slice) -> np.ndarray:
-        """Degrades the frames of a group of the samples, and returns them end to end."""
-        part = slice(first + group.start, first + group.stop)
-        if self.chain.is_pointwise:
-            images = self._float_writer.write(crops.table[group], *samples.served_size(part.start))
-            return self.chain.apply_to_many(images, draws, part)
-        (box,) = boxes = samples.boxes_with_margins(draws.margins[0, part], part)
-        top, left, height, width = samples.boxes[part.start]
-        margin, flips = draws.margins[0, part.start], samples.flips[part.start]
-        # What the image lacks of the margin is mirrored.
-        down = (margin - top + box[0], margin + top + height - box[0] - box[2])[:: -1 if flips & VFLIP else 1]
-        across = (margin - left + box[1], margin + left + width - box[1] - box[3])[:: -1 if flips & HFLIP else 1]
-        turn = -1 if flips & TRANSPOSE else 1
-        images = self._float_writer.write(crops.narrowed(boxes, group)[0], *box[2:][::turn].tolist())
-        if any(down + across):
-            images = np.pad(images, [(0, 0), *[down, across][::turn], (0, 0)], "symmetric")
-        frames = [self.chain.apply_to_one(image[None], draws, part.start, n) for n, image in enumerate(images)]
-        return frames[0] if len(frames) == 1 else np.concatenate(frames)
+    def _degraded(
+        self, source: FrameSource, draws: Draws, first: int, group: range, buffers: np.ndarray, targets: BatchSink
+    ) -> list[Frame]:
+        """Degrades the frames of a group of the source's samples, which start at `first` in the draws."""
+        frames = []
+        for sample in group:
+            for number in range(draws.frames):
+                frame = Frame(draws, (first + sample) * draws.frames + number)
+                read_frame(source, sample, number, buffers, frame.state)
+                height, width = frame.crop_size
+                frame.run(buffers, keeps_target=targets.first <= number < targets.first + targets.frames)
+                if targets.frames:
+                    target = buffers[program.TARGET_BUFFER, : height * width * self._channels]
+                    write_frame(targets, sample, number, target, height, width)
+                frames.append(frame)
+        finish(self.chain, draws, frames, buffers)
+        return frames
+
+    def _noise_map(self, draws: Draws, part: slice, height: int, width: int) -> np.ndarray:
+        frames = draws.frames_of(part)
+        variances = sum(
+            np.square(draws.of(number, frames)["sigma"] * draws.applied[number, frames], dtype=float)
+            for number, step in enumerate(self.chain.steps)
+            if isinstance(step, GaussianNoise)
+        )
+        # With no step between its rows, a crop repeats one row.
+        rows = np.sqrt(variances).astype(_FLOAT)[:, None].repeat(width + 1, axis=1)
+        table = crop_table(rows.ctypes.data + rows.strides[0] * np.arange(len(rows)), 0, rows.itemsize, 0)
+        return self._writers["noise_map"].write(table, height, width)

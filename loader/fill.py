@@ -77,8 +77,11 @@ class BatchFiller:
         self._degraded = [name for name in names if name != "target" and settings.degrade]
         self.unconverted: dict[str, ImageFormat] = {}
         """The outputs that keep their stored integers, each with the format that the front end must give it."""
-        self._stored = {name: self._stored_output(name) for name in names if name not in self._degraded}
         self._degrader = Degrader(settings, mixture) if settings.degrade else None
+        self._degraded += self._degrader.provides if self._degrader else ()
+        if missing := settings.outputs.names & {"target_original", "noise_map"} - set(self._degraded):
+            raise Error(f"The output {min(missing)!r} comes from a degradation. Give degrade, or leave it out.")
+        self._stored = {name: self._stored_output(name) for name in names if name not in self._degraded}
         self._windows: dict[str, int] = {}
         """For each role whose tiles the batch kernel decodes, how many crops that needs at once."""
         # Degradations use each crop several times, so then all the crops are decoded first.
@@ -90,7 +93,8 @@ class BatchFiller:
         self.specs = self._specs(first)
         """The shapes and types of the flat arrays that `fill` returns. The number of samples is left open."""
         self.threads, self.run_length = self._choose_threads_and_run_length()
-        self._steps_per_block = self.run_length * max(1, _SAMPLES_PER_BLOCK // (self.run_length * settings.batch_size))
+        samples = _SAMPLES_PER_BLOCK // (settings.frames if settings.degrade else 1)
+        self._steps_per_block = self.run_length * max(1, samples // (self.run_length * settings.batch_size))
         # The cache refers to this object weakly: a cycle would keep its buffers until a full garbage collection.
         self._block = lru_cache(4)(partial(BatchFiller._plan_block, weakref.proxy(self)))
 
@@ -123,7 +127,7 @@ class BatchFiller:
             name: output.writer.spec(None, *((side // output.scale for side in size) if size else (None, None)))
             for name, output in self._stored.items()
         }
-        specs |= {name: self._degrader.spec(None, size is not None) for name in self._degraded if self._degrader}
+        specs |= {name: self._degrader.spec(name, size is not None) for name in self._degraded if self._degrader}
         if "key" in self.settings.outputs.names:
             specs["key"] = ArraySpec((None,), "string")
         if "info" in self.settings.outputs.names:
@@ -166,7 +170,7 @@ class BatchFiller:
         }
         draws = {}
         if self._degrader:
-            names = {"input", *self._degraded}
+            names = {"input", "input2"} & {"input", *self._degraded}
             draws = {name: self._degrader.draw(samples, IMAGE_NAMES.index(name)) for name in sorted(names)}
             margins = np.max([one.margins[0] for one in draws.values()], axis=0)
             needs["target"] = (samples.boxes_with_margins(margins), True)
@@ -217,7 +221,10 @@ class BatchFiller:
             arrays[name] = writer.write(table, height // scale, width // scale)
         if self._degrader:
             make = partial(self._degrader.make, crops["target"], samples, part, bool(self.schedule.size))
-            arrays |= {name: make(draws[name]) for name in self._degraded}
+            if set(self._degraded) - {"input2"}:
+                arrays |= {name: made for name, made in make(draws["input"]).items() if name in self._degraded}
+            if "input2" in self._degraded:
+                arrays["input2"] = make(draws["input2"], extras=False)["input"]
         return arrays
 
     def _info(self, block: _PlannedBlock, part: slice) -> dict[str, np.ndarray]:

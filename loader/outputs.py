@@ -13,7 +13,7 @@ FloatType = Literal["float32", "float16", "bfloat16"]
 DType = Literal[FloatType, "uint8", "uint16"]
 AxisOrder = Literal["NHWC", "NCHW"]
 Stacking = Literal["channels", "time"]
-OutputName = Literal["input", "input2", "target", "key", "info"]
+OutputName = Literal["input", "input2", "target", "target_original", "noise_map", "key", "info"]
 Nest: TypeAlias = OutputName | tuple["Nest", ...] | list["Nest"] | Mapping[str, "Nest"]
 Levels = tuple[tuple[float, ...], tuple[float, ...]]
 """What black and white become, for all channels at once or for each."""

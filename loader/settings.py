@@ -15,6 +15,7 @@ from cropfeed.loader.steps import Remainder
 from cropfeed.messages import option
 from cropfeed.records.manifest import Manifest
 from cropfeed.records.statistics import LEAST_STD, require_statistics
+from cropfeed.transforms.degrade.chain import usual_scale
 
 _USUAL_FRAMES = 3
 _PAIR = ("input", "target")
@@ -62,7 +63,7 @@ class LoaderSettings:
 
 def resolve(options: LoaderOptions, datasets: list[Component]) -> LoaderSettings:
     manifest, training = datasets[0].manifest, isinstance(options, TrainOptions)
-    scale = _scale(options.scale, manifest)
+    scale = _scale(options.scale, options.degrade, manifest)
     # A degradation is there to make an input, whatever the recipe serves by itself.
     outputs = Outputs(options.outputs or (not options.degrade and _shared_default(datasets, "outputs")) or _PAIR)
     dtype = cast(DType, options.dtype)
@@ -126,7 +127,9 @@ def _with_windows(settings: LoaderSettings, options: LoaderOptions, manifest: Ma
     )
 
 
-def _scale(given: int | None, manifest: Manifest) -> int:
+def _scale(given: int | None, degrade: Any, manifest: Manifest) -> int:
+    if given is None and degrade and manifest.scale == 1:
+        return usual_scale(degrade)
     if given not in (None, manifest.scale) and "input" in manifest.channels:
         raise Error(
             f"scale={given} is for datasets that store no input; this one has scale {manifest.scale}. Leave it out."

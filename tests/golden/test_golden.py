@@ -10,7 +10,7 @@ import struct
 import sys
 import tempfile
 import zlib
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -137,11 +137,46 @@ STREAMS = {
     "evaluation of video": ("video", {"frames": 5, "outputs": ALL}),
 }
 
+
+def first_real_esrgan():
+    """The steps that the preset had in the first release."""
+
+    def blurs(sigma, probability):
+        blur = partial(cropfeed.Blur, size=(7, 21), probability=probability)
+        choices = [blur(kind="sinc", size=(7, 11)), blur(kind="sinc", size=(13, 21), cutoff=(np.pi / 5, np.pi))]
+        kinds = (("gaussian", 1), ("generalised", (0.5, 1)), ("generalised", (1, 4)), ("plateau", (1, 2)))
+        choices += [
+            blur(sigma, anisotropic=both, kind=kind, beta=beta) for both in (False, True) for kind, beta in kinds
+        ]
+        return cropfeed.OneOf(
+            *choices, weights=(0.0375, 0.0625, 0.405, 0.054, 0.054, 0.108, 0.225, 0.0135, 0.0135, 0.027)
+        )
+
+    def resizes(low, high, of, weights):
+        return cropfeed.OneOf(
+            *(cropfeed.Resize(one, methods, of=of) for one in ((1, high), (low, 1), 1)), weights=weights
+        )
+
+    def noises(sigma, strength):
+        poisson = [cropfeed.Clip(rounds=True), cropfeed.PoissonNoise(256, (0.05, strength), grey=0.4)]
+        return cropfeed.OneOf(cropfeed.GaussianNoise((1, sigma), grey=0.4), poisson)
+
+    methods, jpeg = ("area", "bilinear", "bicubic"), cropfeed.Jpeg((30, 95))
+    to_input = [cropfeed.Resize(method=methods), cropfeed.Blur(kind="sinc", size=(7, 21), probability=0.8)]
+    return [
+        [blurs((0.2, 3), 1), resizes(0.15, 1.5, "image", (0.2, 0.7, 0.1)), noises(30, 3), jpeg],
+        [blurs((0.2, 1.5), 0.8), resizes(0.3, 1.2, "input", (0.3, 0.4, 0.3)), noises(25, 2.5)],
+        cropfeed.OneOf([cropfeed.Clip(), *to_input, jpeg], [jpeg, *to_input]),
+        cropfeed.Clip(rounds=True),
+    ]
+
+
 # Filters in floats differ in their last bits between processors, so these are compared by the means of blocks.
 FILTERED = {
     "blur": [cropfeed.Blur((0.5, 3), anisotropic=True), cropfeed.Blur(kind="sinc"), cropfeed.Resize()],
     "resize": [cropfeed.Resize((0.5, 1.5), ("area", "bilinear", "bicubic")), cropfeed.Resize(method="area")],
-    "real-esrgan": cropfeed.RealESRGAN(),
+    "real-esrgan": first_real_esrgan(),
+    "real-esrgan, sharpened": cropfeed.RealESRGAN(),
 }
 
 
@@ -220,7 +255,7 @@ def test_tf_data_batches(datasets, expected, name):
 
 @pytest.mark.parametrize("name", FILTERED)
 def test_filtered_batches(datasets, expected, name):
-    tolerance = 0.5 if name == "real-esrgan" else 0.02
+    tolerance = 0.5 if name.startswith("real-esrgan") else 0.02
     np.testing.assert_allclose(block_means(datasets, name), expected["filtered"][name], atol=tolerance)
 
 

@@ -1,37 +1,35 @@
-"""The blur step, its families of kernels, and a convolution that runs without the GIL."""
+"""The blur step and its families of kernels. A kernel is applied as a sum of a few separable ones."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, Literal, get_args
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import carray
 from numpy.typing import ArrayLike
 
 from cropfeed import checks
 from cropfeed.errors import Error
 from cropfeed.transforms.compiling import kernel as compiled
-from cropfeed.transforms.degrade.base import Degradation, Parameter, Parameters, StepContext, ends_of, pad_kernels
+from cropfeed.transforms.degrade.base import DriftingStep, Parameter, Parameters, ends_of, pad_kernels
+from cropfeed.transforms.degrade.filtering import MIRROR_INSIDE, call_filter, filter_address
+from cropfeed.transforms.degrade.native import floats_at
 from cropfeed.transforms.random import uniform
 
 BlurKind = Literal["gaussian", "generalised", "plateau", "sinc"]
+_GAUSSIAN, _GENERALISED, _PLATEAU, _SINC, _GIVEN = range(5)
 _USUAL_SIZE = 21
 _LARGEST_SIZE = 255
 _DEVIATIONS = 4  # a Gaussian is cut off this far from its centre
-
-_ROWS, _VECTORS, _LANES = 4, 3, 16
-"""A block of sums this large stays in registers, and each value that is loaded serves all its rows."""
-_BLOCK = _VECTORS * _LANES
-_I32, _I64, _FLOAT = ir.IntType(32), ir.IntType(64), ir.FloatType()
-_FLOATS = ir.VectorType(_FLOAT, _LANES)
+_LIMITS = {"sigma": (0, _LARGEST_SIZE // (2 * _DEVIATIONS)), "beta": (0.05, 10), "cutoff": (0.01, math.pi)}
+_TOLERANCE = 2e-5
+"""The weights that are left out add up to at most this, so no value moves by more than 0.005 of a level."""
 
 
 @dataclass(frozen=True, repr=False)
-class Blur(Degradation):
+class Blur(DriftingStep):
     """Convolves with a kernel that sums to 1. With r the distance in units of `sigma`, the kinds are:
 
     gaussian: exp(-r² / 2); generalised: exp(-r^(2 beta) / 2); plateau: 1 / (1 + r^(2 beta));
@@ -39,6 +37,7 @@ class Blur(Degradation):
 
     If `anisotropic`, two sigmas and an angle are drawn. `size` is the kernel's odd side, or a range of them: 21 by
     default, and for a Gaussian enough for four sigmas. `kernel` is a matrix with odd sides that replaces all this.
+    `drift` may name "sigma", "angle", "beta" and "cutoff".
     """
 
     sigma: Parameter | None = None
@@ -52,17 +51,18 @@ class Blur(Degradation):
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.one_of("Blur: kind", self.kind, get_args(BlurKind))
-        self.check_number("beta", 0.05, 10)
-        self.check_number("cutoff", 0.01, math.pi)
+        self.check_number("beta", *_LIMITS["beta"])
+        self.check_number("cutoff", *_LIMITS["cutoff"])
         if self.kernel is not None:
             # Tuples can be compared and hashed, which an array cannot.
             object.__setattr__(self, "kernel", tuple(map(tuple, _normalised(self.kernel).tolist())))
         elif self.kind != "sinc":
-            self.check_number("sigma", 0, _LARGEST_SIZE // (2 * _DEVIATIONS))
+            self.check_number("sigma", *_LIMITS["sigma"])
         if self.size is not None:
             self.check_number("size", 1, _LARGEST_SIZE)
             if any(end % 2 != 1 for end in ends_of(self.size)):
                 raise Error(f"Blur: size cannot be {self.size!r}. Give odd numbers; an even one would shift the image.")
+        self.check_drift(**_LIMITS)
 
     @cached_property
     def _own_kernel(self) -> np.ndarray:
@@ -82,60 +82,57 @@ class Blur(Degradation):
             return {"radius": radii}
         if self.kind == "sinc":
             return {"radius": radii, "cutoff": self.uniform(self.cutoff, keys, 1)}
-        sigmas = np.column_stack([self.uniform(self.sigma or 0, keys, stream) for stream in (1, 1 + self.anisotropic)])
-        if self.kind == "gaussian":
-            radii = np.minimum(radii, np.ceil(_DEVIATIONS * sigmas.max(axis=1)).astype(np.int32))
+        first = self.uniform(self.sigma or 0, keys, 1)
+        sigmas = np.column_stack([first, self.uniform(self.sigma or 0, keys, 2) if self.anisotropic else first])
         angles = (uniform(keys, 3) * math.pi * self.anisotropic).astype(np.float32)
         return {"radius": radii, "sigmas": sigmas, "angle": angles, "beta": self.uniform(self.beta, keys, 4)}
 
+    def drift_bounds(self) -> dict[str, tuple[float, float]]:
+        if self.kernel is not None:
+            return {}
+        if self.kind == "sinc":
+            return {"cutoff": ends_of(self.cutoff)}
+        return {"sigma": ends_of(self.sigma or 0), "angle": (-math.inf, math.inf), "beta": ends_of(self.beta)}
+
+    def drifted(self, parameters: Parameters, keys: np.ndarray, frames: int) -> Parameters:
+        if "sigmas" not in parameters:
+            return super().drifted(parameters, keys, frames)
+        self.walk(parameters["sigmas"][:, 1], "sigma", keys, frames, 3 if self.anisotropic else 0)
+        super().drifted(parameters | {"sigma": parameters["sigmas"][:, 0]}, keys, frames)
+        return parameters
+
+    def _radius(self, parameters: Parameters) -> np.ndarray:
+        if self.kind != "gaussian" or self.kernel is not None:
+            return parameters["radius"]
+        return np.minimum(parameters["radius"], np.ceil(_DEVIATIONS * np.maximum(*parameters["sigmas"].T)))
+
     def margin(self, parameters: Parameters, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-        return parameters["radius"] / before
+        return self._radius(parameters) / before
 
     def report(self, parameters: Parameters, applied: np.ndarray) -> Parameters:
         largest = self._radii[1]
         kernels = np.zeros((len(applied), 2 * largest + 1, 2 * largest + 1), np.float32)
         kernels[:, largest, largest] = 1
+        table = self.argument_table(parameters, len(applied))
         for number in np.flatnonzero(applied).tolist():
-            radius = parameters["radius"][number]
-            own = slice(largest - radius, largest + radius + 1)
-            kernels[number, own, own] = self._kernel(parameters, number)
+            weights = _weights(table[number])
+            own = slice(largest - len(weights) // 2, largest + len(weights) // 2 + 1)
+            kernels[number, own, own] = weights
         sigmas = {"blur_sigmas": parameters["sigmas"] * applied[:, None]} if "sigmas" in parameters else {}
         return {"kernel": kernels} | sigmas
 
-    def apply(self, images: np.ndarray, parameters: Parameters, context: StepContext) -> np.ndarray:
-        return _convolve(images[0], self._kernel(parameters, 0))[None]
+    def compiled(self) -> Any:
+        return _blur
 
-    def _kernel(self, parameters: Parameters, number: int) -> np.ndarray:
+    def arguments(self, parameters: Parameters) -> Sequence[ArrayLike]:
+        kind, own = get_args(BlurKind).index(self.kind), list[ArrayLike]()
         if self.kernel is not None:
-            return self._own_kernel
-        y, x = _grid(int(parameters["radius"][number]))
-        if self.kind == "sinc":
-            # This is 2 J1(z) / z, as the integral of cos(z cos t) sin²t, for which the midpoint rule converges fast.
-            distances, places = _distances(len(y))
-            turns = (np.arange(steps := 8 + 3 * len(y) // 2) + 0.5) * math.pi / (2 * steps)
-            phases = np.outer(distances * parameters["cutoff"][number], np.cos(turns))
-            weights = (np.cos(phases) @ np.sin(turns) ** 2)[places]
+            kind, own = _GIVEN, [self._own_kernel.ctypes.data]
+        elif self.kind == "sinc":
+            own = [parameters["cutoff"]]
         else:
-            first, second = np.maximum(parameters["sigmas"][number], 1e-3).tolist()
-            angle = float(parameters["angle"][number])
-            cosine, sine = math.cos(angle), math.sin(angle)
-            squared = ((x * cosine + y * sine) / first) ** 2 + ((y * cosine - x * sine) / second) ** 2
-            raised = squared if self.kind == "gaussian" else squared ** float(parameters["beta"][number])
-            weights = 1 / (1 + raised) if self.kind == "plateau" else np.exp(-raised / 2)
-        weights /= weights.sum()
-        # Weights that are too small to change a float32 sum are dropped, to save time.
-        return np.where(np.abs(weights) < 1e-8, 0, weights).astype(np.float32)
-
-
-@cache
-def _grid(radius: int) -> tuple[np.ndarray, np.ndarray]:
-    steps = np.arange(-radius, radius + 1.0)
-    return steps[:, None], steps
-
-
-@cache
-def _distances(side: int) -> tuple[np.ndarray, np.ndarray]:
-    return np.unique(np.hypot(*_grid(side // 2)), return_inverse=True)
+            own = [*parameters["sigmas"].T, parameters["angle"], parameters["beta"]]
+        return filter_address(), kind, self._radius(parameters), *own
 
 
 def _normalised(given: ArrayLike) -> np.ndarray:
@@ -149,84 +146,95 @@ def _normalised(given: ArrayLike) -> np.ndarray:
     return pad_kernels(kernel[None] / kernel.sum(), max(kernel.shape))[0].astype(np.float32)
 
 
-def _convolve(image: np.ndarray, kernel: np.ndarray) -> np.ndarray:
-    """Convolves float32 HWC with a square kernel of odd side. The result is not valid within a radius of the edge."""
-    import cv2
-
-    radius = len(kernel) // 2
-    empty = radius - int(np.abs(np.argwhere(kernel) - radius).max())
-    flipped = kernel[empty : len(kernel) - empty, empty : len(kernel) - empty][::-1, ::-1]
-    side, (height, width, channels) = len(flipped), image.shape
-    down, across = flipped.sum(axis=1), flipped.sum(axis=0)
-    if np.abs(np.outer(down, across) - flipped).sum() < 1e-6:
-        return cv2.sepFilter2D(image, -1, across, down).reshape(image.shape)
-    if height - side + 1 < _ROWS or (width - side + 1) * channels < _BLOCK:
-        return cv2.filter2D(image, -1, flipped).reshape(image.shape)
-    # OpenCV turns to Fourier transforms from 11 taps on, which is several times slower at the size of a crop.
-    symmetric = np.array_equal(flipped, flipped[:, ::-1])
-    weights = np.zeros((side + 2 * (_ROWS - 1), side // 2 + 1 if symmetric else side), np.float32)
-    weights[_ROWS - 1 : _ROWS - 1 + side] = flipped[:, : weights.shape[1]]
-    weights[:, -1] /= 1 + symmetric
-    result = image.copy()
-    _correlate(image.reshape(height, -1), weights, side, channels, result.reshape(height, -1))
-    return result
-
-
-@intrinsic(prefer_literal=True)
-def _sum_block(_context: Any, symmetric: Any, _numbers: Any) -> Any:
-    """Writes one block. A `symmetric` kernel is its own mirror image, so each weight serves two values."""
-
-    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        to, source, weights, side, taps, row_step, pixel_step = cgutils.unpack_tuple(builder, arguments[1])
-
-        def at(kind: Any, address: Any, *terms: tuple[Any, Any]) -> Any:
-            for count, step in terms:
-                address = builder.add(address, builder.mul(count, step))
-            return builder.inttoptr(address, kind.as_pointer())
-
-        sums = [[cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(_VECTORS)] for _ in range(_ROWS)]
-        vectors = [(_I64(number), _I64(4 * _LANES)) for number in range(_VECTORS)]
-        with (
-            cgutils.for_range(builder, builder.add(side, _I64(_ROWS - 1))) as row,
-            cgutils.for_range(builder, taps) as tap,
-        ):
-
-            def load(column: Any, vector: tuple[Any, Any]) -> Any:
-                return builder.load(at(_FLOATS, source, (row.index, row_step), (column, pixel_step), vector), align=4)
-
-            values = [load(tap.index, vector) for vector in vectors]
-            if symmetric.literal_value:
-                mirrored = builder.sub(builder.sub(side, _I64(1)), tap.index)
-                values = [
-                    builder.fadd(one, load(mirrored, vector)) for one, vector in zip(values, vectors, strict=True)
-                ]
-            for number, own in enumerate(sums):
-                line = builder.mul(builder.add(row.index, _I64(_ROWS - 1 - number)), taps)
-                weight = builder.load(at(_FLOAT, weights, (builder.add(line, tap.index), _I64(4))))
-                first = builder.insert_element(_FLOATS(None), weight, _I32(0))
-                spread = builder.shuffle_vector(first, first, ir.VectorType(_I32, _LANES)(None))
-                for total, value in zip(own, values, strict=True):
-                    product = builder.fmul(spread, value, flags=["contract"])
-                    builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
-        for number, own in enumerate(sums):
-            for total, vector in zip(own, vectors, strict=True):
-                builder.store(builder.load(total), at(_FLOATS, to, (_I64(number), row_step), vector), align=4)
-
-    return types.void(symmetric, types.UniTuple(types.int64, 7)), generate
+@compiled(error_model="numpy")
+def _weights(arguments: Any) -> Any:
+    """Returns the kernel that a row of `Blur.arguments` describes."""
+    kind, radius = int(arguments[1]), int(arguments[2])
+    side = 2 * radius + 1
+    weights = np.empty((side, side))
+    if kind == _GIVEN:
+        given = carray(floats_at(np.int64(arguments[3])), (side, side))
+        for y in range(side):
+            for x in range(side):
+                weights[y, x] = given[y, x]
+    elif kind == _SINC:
+        _fill_sinc(weights, arguments[3])
+    else:
+        first, second = max(arguments[3], 1e-3), max(arguments[4], 1e-3)
+        cosine, sine, beta = math.cos(arguments[5]), math.sin(arguments[5]), arguments[6]
+        for y in range(-radius, 1):
+            for x in range(-radius, radius + 1):
+                squared = ((x * cosine + y * sine) / first) ** 2 + ((y * cosine - x * sine) / second) ** 2
+                raised = squared if kind == _GAUSSIAN else squared**beta
+                weight = 1 / (1 + raised) if kind == _PLATEAU else math.exp(-raised / 2)
+                weights[radius + y, radius + x] = weights[radius - y, radius - x] = weight
+    flat, total = weights.reshape(-1), 0.0
+    for weight in flat:
+        total += weight
+    for i in range(len(flat)):
+        # Weights that are too small to change a float32 sum are dropped, to save time.
+        flat[i] = flat[i] / total if abs(flat[i]) >= 1e-8 * abs(total) else 0
+    return weights
 
 
-@compiled("(float32[:, ::1], float32[:, ::1], int64, int64, float32[:, ::1])")
-def _correlate(image: Any, weights: Any, side: int, channels: int, result: Any) -> None:
-    """`weights` has _ROWS - 1 rows of zeros above and below the kernel, or only its left half if it is symmetric."""
-    rows, values = len(image) - side + 1, image.shape[1] - (side - 1) * channels
-    row_step, pixel_step, taps = 4 * image.shape[1], 4 * channels, weights.shape[1]
-    first = np.int64(result.ctypes.data) + side // 2 * (row_step + pixel_step)
-    for top in range(0, rows, _ROWS):
-        for left in range(0, values, _BLOCK):
-            # The last blocks overlap those before them.
-            offset = min(top, rows - _ROWS) * row_step + min(left, values - _BLOCK) * 4
-            source, factors = np.int64(image.ctypes.data) + offset, np.int64(weights.ctypes.data)
-            if taps < side:
-                _sum_block(True, (first + offset, source, factors, side, taps, row_step, pixel_step))
-            else:
-                _sum_block(False, (first + offset, source, factors, side, taps, row_step, pixel_step))
+@compiled(error_model="numpy")
+def _fill_sinc(weights: Any, cutoff: float) -> None:
+    """2 J1(z) / z is the integral of cos(z cos t) sin²t, for which the midpoint rule converges fast."""
+    radius = len(weights) // 2
+    steps = 6 + int(0.4 * cutoff * len(weights) / 2)
+    cosines = np.empty(steps)
+    for step in range(steps):
+        cosines[step] = math.cos((step + 0.5) * math.pi / (2 * steps))
+    for far in range(radius + 1):
+        for near in range(far + 1):
+            phase, total = cutoff * math.sqrt(far * far + near * near), 0.0
+            for cosine in cosines:
+                total += math.cos(phase * cosine) * (1 - cosine * cosine)
+            for y in (radius - far, radius + far):
+                for x in (radius - near, radius + near):
+                    weights[y, x] = weights[x, y] = total
+
+
+@compiled(error_model="numpy")
+def _separated(weights: Any) -> tuple[Any, Any]:
+    """Returns the few columns and rows whose products add up to the flipped kernel, which it overwrites.
+
+    This is Gaussian elimination with full pivoting, which ends when next to nothing is left. Empty edges are cut off.
+    """
+    side, radius = len(weights), 0
+    for y in range(side):
+        for x in range(side):
+            if weights[y, x]:
+                radius = max(radius, abs(y - side // 2), abs(x - side // 2))
+    taps, last = 2 * radius + 1, side // 2 + radius
+    down, across = np.empty((taps, 1, taps), np.float32), np.empty((taps, 1, taps), np.float32)
+    column, row, terms = np.empty(taps), np.empty(taps), 0
+    while terms < taps:
+        left, pivot, pivot_y, pivot_x = 0.0, 0.0, 0, 0
+        for y in range(taps):
+            for x in range(taps):
+                weight = weights[last - y, last - x]
+                left += abs(weight)
+                if abs(weight) > abs(pivot):
+                    pivot, pivot_y, pivot_x = weight, y, x
+        if left < _TOLERANCE:
+            break
+        for tap in range(taps):
+            column[tap], row[tap] = weights[last - tap, last - pivot_x], weights[last - pivot_y, last - tap] / pivot
+            # Subnormal numbers are slow.
+            down[terms, 0, tap] = column[tap] if abs(column[tap]) > 1e-15 else 0
+            across[terms, 0, tap] = row[tap] if abs(row[tap]) > 1e-15 else 0
+        for y in range(taps):
+            for x in range(taps):
+                weights[last - y, last - x] -= column[y] * row[x]
+        terms += 1
+    return down[:terms], across[:terms]
+
+
+@compiled()
+def _blur(image: Any, result: Any, _scratch: Any, arguments: Any, _seed: int, trim: int, _state: Any) -> bool:
+    down, across = _separated(_weights(arguments))
+    first = trim - down.shape[2] // 2
+    tops, lefts = np.arange(first, first + len(result)), np.arange(first, first + result.shape[1])
+    call_filter(np.int64(arguments[0]), (image, result, tops, down, lefts, across, MIRROR_INSIDE))
+    return True

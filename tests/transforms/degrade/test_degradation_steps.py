@@ -16,7 +16,7 @@ from scipy import ndimage, special, stats
 from skimage import data as photographs
 
 import cropfeed
-from cropfeed import Blur, Clip, GaussianNoise, Jpeg, OneOf, PoissonNoise, RealESRGAN, Resize, Subsample
+from cropfeed import Blur, Clip, GaussianNoise, Jpeg, OneOf, PoissonNoise, RealESRGAN, Resize, Sharpen, Subsample
 
 PHOTO = photographs.astronaut()[20:140, 160:304]
 
@@ -253,7 +253,7 @@ def test_blurs_are_equal_only_if_their_kernels_are():
 def test_a_repr_is_the_call_that_makes_the_same_steps(photo):
     assert repr(OneOf(Blur(2), [Jpeg(9)], weights=[1, 2])) == "OneOf(Blur(sigma=2), [Jpeg(quality=9)], weights=[1, 2])"
     preset = RealESRGAN()
-    names = {step.__name__: step for step in (Blur, Clip, GaussianNoise, Jpeg, OneOf, PoissonNoise, Resize)}
+    names = {step.__name__: step for step in (Blur, Clip, GaussianNoise, Jpeg, OneOf, PoissonNoise, Resize, Sharpen)}
     for copy in (eval(repr(preset), names), pickle.loads(pickle.dumps(preset))):
         assert same(degraded(photo, copy, crop=16), degraded(photo, preset, crop=16))
 
@@ -282,7 +282,8 @@ def test_preview_and_bench_take_a_preset(x2, tmp_path, capsys):
     # The first cell: an input, and beside it the first target of the first batch, four times enlarged.
     first = cropfeed.open(x2).batches(crop=40, batch_size=16, dtype="uint8")[0]
     np.testing.assert_array_equal(plain[38:198:8, 10:170:8], first[0][0])
-    np.testing.assert_array_equal(preset[38:198:4, 172:332:4], first[1][0])
+    sharpened = cropfeed.open(x2).batches(crop=40, batch_size=16, dtype="uint8", degrade=RealESRGAN())[0]
+    np.testing.assert_array_equal(preset[38:198:4, 172:332:4], sharpened[1][0])
     assert not np.array_equal(plain, preset)
     assert command("bench", x2, "--preset=RealESRGAN", "--seconds=0.1", "--batch-size=2") == 0
     assert "samples/s" in capsys.readouterr().out

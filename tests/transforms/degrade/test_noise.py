@@ -6,14 +6,19 @@ from making import save
 from scipy import stats
 
 import cropfeed
-from cropfeed.transforms.degrade.noise import add_gaussian, apply_poisson
+from cropfeed.transforms.degrade.noise_kernels import add_gaussian, apply_poisson
 
 SEEDS = np.random.default_rng(0).integers(0, 2**63, 64)
 
 
+def each_row(kernel, images, parameter):
+    for row, seed in zip(images, SEEDS, strict=False):
+        kernel(row, np.float32(parameter), seed)
+
+
 def poisson_counts(value, peak, shape):
     images = np.full(shape, value, np.float32)
-    apply_poisson(images, np.full(len(images), peak, np.float32), SEEDS[: len(images)].copy())
+    each_row(apply_poisson, images, peak)
     counts = images.astype(np.float64) * np.float32(peak) / 255
     np.testing.assert_allclose(counts, np.rint(counts), atol=0.01)
     return np.rint(counts).ravel()
@@ -32,7 +37,7 @@ def assert_fits(values, distribution, edges):
 
 def test_gaussian_noise_is_normal_out_to_five_deviations():
     images = np.zeros((64, 400_001), np.float32)
-    add_gaussian(images, np.full(64, 3, np.float32), SEEDS)
+    each_row(add_gaussian, images, 3)
     values = images.ravel() / 3
     assert_fits(values, stats.norm, np.linspace(-5.2, 5.2, 105))
     assert 5 < np.abs(values).max() < 6.8
@@ -54,7 +59,7 @@ def test_the_direct_poisson_sampler_has_the_right_tails():
         distribution = stats.poisson(mean)
         edges = np.unique(distribution.ppf(stats.norm.cdf(np.linspace(-4.8, 4.8, 49)))) + 0.5
         images = np.full((8, 400_000), 0.5, np.float32)
-        apply_poisson(images, np.full(8, mean * 510, np.float32), SEEDS[:8].copy())
+        each_row(apply_poisson, images, mean * 510)
         assert_fits(np.rint(images.ravel().astype(np.float64) * mean * 2), distribution, edges)
 
 

@@ -1,0 +1,143 @@
+"""Reads, degrades and writes a whole batch in one call without the GIL. Each frame stays in the cache meanwhile."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from cropfeed.loader.crop_kernel import ADDRESS, COLUMNS, FLIPS, HFLIP, ITEMSIZE, ROW_BYTES, TRANSPOSE, VFLIP
+from cropfeed.transforms.compiling import kernel
+from cropfeed.transforms.degrade import program
+from cropfeed.transforms.degrade.native import caller
+from cropfeed.transforms.degrade.program import TARGET_BUFFER, call_program
+
+CROP_KERNEL = types.boolean(types.int64, types.int64, types.int64, types.int64[:, ::1], types.float32[:, :, ::1])
+_call_crop_kernel = caller(CROP_KERNEL)
+
+
+class FrameSource(NamedTuple):
+    """The stored pixels of some samples, and the crop kernels that turn them into floats."""
+
+    table: np.ndarray  # (samples, frames, columns)
+    loaded: np.ndarray
+    """The boxes that the table points to. They hold each crop with as much of its margin as the image has."""
+    boxes: np.ndarray
+    margins: np.ndarray
+    kernels: np.ndarray
+    factors: np.ndarray
+    channels: int
+
+
+class BatchSink(NamedTuple):
+    """A batch, and the crop kernel that writes floats into it. Its samples have a window's `frames` from `first` on."""
+
+    address: int
+    sample_bytes: int
+    kernel: int
+    factors: np.ndarray
+    first: int
+    frames: int
+    window: np.ndarray
+    """Room for a sample's frames, if there are several."""
+
+
+@kernel(error_model="numpy")
+def read_frame(source: Any, sample: int, frame: int, buffers: Any, state: Any) -> None:
+    """Puts an augmented crop with its margin into the first buffer, and sets the state for its program."""
+    (samples, frames, _), channels, margin = source.table.shape, source.channels, source.margins[sample]
+    crops, around = np.empty((2, COLUMNS), np.int64), np.empty((2, 3), np.int64)
+    # The second crop is the next one. With no itemsize it is not written, but fetched into the cache.
+    ahead = min(sample * frames + frame + 1, samples * frames - 1)
+    for column in range(COLUMNS):
+        crops[0, column] = source.table[sample, frame, column]
+        crops[1, column] = source.table[ahead // frames, ahead % frames, column]
+    crops[1, ITEMSIZE], flips = 0, crops[0, FLIPS]
+    for axis in range(2):
+        box, loaded = source.boxes[sample], source.loaded[sample]
+        start, end = box[axis] - margin, box[axis] + box[2 + axis] + margin
+        first, last = max(start, loaded[axis]), min(end, loaded[axis] + loaded[2 + axis])
+        crops[0, ADDRESS] += (first - loaded[axis]) * (channels * crops[0, ITEMSIZE] if axis else crops[0, ROW_BYTES])
+        served = 1 - axis if flips & TRANSPOSE else axis
+        before = end - last if flips & (HFLIP if axis else VFLIP) else first - start
+        around[served, 0], around[served, 1], around[served, 2] = before, last - first, end - start
+    (top, rows, height), (left, columns, width) = around[0], around[1]
+    is_whole = (rows, columns) == (height, width)
+    for number in range(len(source.kernels)):
+        to = np.int64(buffers[0 if is_whole else 1].ctypes.data)
+        _call_crop_kernel(source.kernels[number], (to, rows, columns, crops, source.factors[number]))
+    if not is_whole:
+        _mirror(buffers[1], buffers[0], (top, rows, height), (left, columns, width), channels)
+    state[program.POSITION], state[program.CHANNELS], state[program.MARGIN] = -1, channels, margin
+    state[program.HEIGHT] = state[program.CANVAS_HEIGHT] = height
+    state[program.WIDTH] = state[program.CANVAS_WIDTH] = width
+    state[program.IS_TRANSPOSED], state[program.ITEMSIZE] = flips & TRANSPOSE, crops[0, ITEMSIZE]
+
+
+@kernel(error_model="numpy")
+def _mirror(source: Any, result: Any, down: tuple[int, int, int], across: tuple[int, int, int], channels: int) -> None:
+    """Mirrors what the image lacks of the margin. Each axis has a start, a length that is there, and a whole length."""
+    (top, rows, height), (left, columns, width) = down, across
+    start, size = left * channels, columns * channels
+    places = np.empty(width * channels, np.uint64)
+    for x in range(width):
+        column = (x - left) % (2 * columns)
+        for channel in range(channels):
+            places[x * channels + channel] = min(column, 2 * columns - 1 - column) * channels + channel
+    for y in range(height):
+        row = (y - top) % (2 * rows)
+        line, to = source[min(row, 2 * rows - 1 - row) * size :], result[y * len(places) :]
+        for i in range(np.uint64(start)):
+            to[i] = line[places[i]]
+        for i in range(np.uint64(size)):
+            to[np.uint64(start) + i] = line[i]
+        for i in range(np.uint64(start + size), np.uint64(len(places))):
+            to[i] = line[places[i]]
+
+
+@kernel(error_model="numpy")
+def write_frame(sink: Any, sample: int, frame: int, values: Any, height: int, width: int) -> None:
+    """Takes a sample's frames in order, and writes them into the batch when it has them all."""
+    if not sink.first <= frame < sink.first + sink.frames:
+        return
+    if sink.frames > 1:
+        kept = sink.window[(frame - sink.first) * len(values) :]
+        for i in range(np.uint64(len(values))):
+            kept[i] = values[i]
+    if frame == sink.first + sink.frames - 1:
+        crops = np.zeros((sink.frames, COLUMNS), np.int64)
+        start = np.int64(sink.window.ctypes.data if sink.frames > 1 else values.ctypes.data)
+        for number in range(sink.frames):
+            crops[number, ADDRESS] = start + 4 * number * len(values)
+            crops[number, ROW_BYTES], crops[number, ITEMSIZE] = 4 * len(values) // height, 4
+        _call_crop_kernel(sink.kernel, (sink.address + sample * sink.sample_bytes, height, width, crops, sink.factors))
+
+
+@kernel(error_model="numpy")
+def degrade_batch(
+    source: Any,
+    runner: int,
+    programs: Any,
+    seeds: Any,
+    bounds: Any,
+    scale: int,
+    buffers: Any,
+    inputs: Any,
+    targets: Any,
+) -> None:
+    """`runner` is the address of `run_program`, and `bounds` says where each frame's rows of `programs` are."""
+    samples, frames, _ = source.table.shape
+    state = np.empty(program.STATE, np.int64)
+    for sample in range(samples):
+        for frame in range(frames):
+            read_frame(source, sample, frame, buffers, state)
+            height, width = (
+                state[program.HEIGHT] - 2 * source.margins[sample],
+                state[program.WIDTH] - 2 * source.margins[sample],
+            )
+            start, end = bounds[sample * frames + frame], bounds[sample * frames + frame + 1]
+            keeps_target = targets.first <= frame < targets.first + targets.frames
+            image = call_program(runner, (buffers, state, programs[start:end], seeds[start:end], scale, keeps_target))
+            write_frame(inputs, sample, frame, image.reshape(-1), image.shape[0], image.shape[1])
+            write_frame(
+                targets, sample, frame, buffers[TARGET_BUFFER, : height * width * source.channels], height, width
+            )
