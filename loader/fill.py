@@ -26,7 +26,7 @@ from cropfeed.loader.making.tasks import TaskMaker
 from cropfeed.loader.making.transform import TransformMaker, settings_before_transform
 from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.options import LoaderOptions
-from cropfeed.loader.outputs import IMAGE_NAMES, OUTPUT_NAMES, ArraySpec, ImageFormat
+from cropfeed.loader.outputs import EXTRAS_OF_DEGRADING, IMAGE_NAMES, OUTPUT_NAMES, ArraySpec, ImageFormat
 from cropfeed.loader.sampling.samples import Outline
 from cropfeed.loader.sampling.stream import SampleStream
 from cropfeed.loader.settings import LoaderSettings, Stage
@@ -79,7 +79,9 @@ class BatchFiller:
         self._mixup = Mixup(settings, self.specs) if settings.mixup else None
         self.specs = self._mixup.specs if self._mixup else self.specs
         self.threads, self.run_length = self._choose_threads_and_run_length()
-        runs_per_block = max(1, _SAMPLES_PER_BLOCK // (self.run_length * settings.batch_size))
+        # A degradation draws for each frame.
+        samples = _SAMPLES_PER_BLOCK // (max(settings.frames, 1) if settings.degrades else 1)
+        runs_per_block = max(1, samples // (self.run_length * settings.batch_size))
         self._steps_per_block = self.run_length * runs_per_block if outlines[0].frames else 1
         # The cache refers to this object weakly: a cycle would keep its buffers until a full garbage collection.
         self._block = lru_cache(4)(partial(BatchFiller._plan_block, weakref.proxy(self)))
@@ -90,7 +92,7 @@ class BatchFiller:
     def _maker(self, settings: LoaderSettings, stage: Stage, outline: Outline) -> Maker:
         mixture, wanted = self.mixture, settings.outputs.names
         # A degradation works on the whole window, so the frames are then chosen afterwards, as after a transform.
-        if not (settings.transform or (settings.degrades and settings.input_frames is not None)):
+        if not (settings.transform or (settings.degrades and settings.chooses_frames)):
             return self._plain_maker(settings, outline, wanted)
         wanted = wanted | {"key"}
         if settings.transform:
@@ -112,6 +114,8 @@ class BatchFiller:
     def _refuse_missing_outputs(self) -> None:
         manifest = self.mixture.manifest
         for name in sorted(self.settings.outputs.names - self.specs.keys() - {"info"}):
+            if name in EXTRAS_OF_DEGRADING:
+                raise Error(f"The output {name!r} comes from a degradation. Give degrade, or leave it out.")
             if name not in IMAGE_NAMES:
                 known = [*OUTPUT_NAMES, *value_names(self.mixture)]
                 checks.one_of("outputs", name, known)

@@ -58,6 +58,8 @@ class LoaderSettings:
     mirrors_ends: bool = False
     input_frames: FrameChoice = None
     target_frames: FrameChoice = 0
+    chops: bool = True
+    """Images end at the last multiple of the scale. Otherwise a degradation also sees the few pixels beyond."""
     shares_remainder: bool = False
     """Training hosts may have batches of different sizes at the end of a pass."""
     converts_later: bool = False
@@ -80,6 +82,12 @@ class LoaderSettings:
     @property
     def mirrors_window(self) -> bool:
         return "mirror" in self.augment[0]
+
+    @property
+    def chooses_frames(self) -> bool:
+        """Whether the outputs hold other frames of a window than the usual ones."""
+        usual = None if self.formats["target"].stack == "time" else self.frames // 2
+        return self.input_frames is not None or self.target_frames != usual
 
     @property
     def swaps_colours(self) -> bool:

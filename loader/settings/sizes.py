@@ -8,8 +8,12 @@ from cropfeed.loader.settings import Stage
 from cropfeed.options import declared_options
 
 
-def scales_of(options: LoaderOptions, stored: int) -> tuple[int, tuple[float, float] | None]:
+def scales_of(options: LoaderOptions, stored: int, degrades: list[Any]) -> tuple[int, tuple[float, float] | None]:
     """Returns the scale on whose grid crops lie, and the range of scales if there is one."""
+    if options.scale is None and stored == 1 and any(degrades):
+        from cropfeed.transforms.degrade.chain import usual_scale
+
+        return usual_scale([one for one in degrades if one]), None
     if not isinstance(options.scale, tuple):
         return options.scale or stored, None
     if options.input_crop is None:
@@ -23,7 +27,7 @@ def sides_of(crop: int | tuple[int, int] | None) -> tuple[int, int] | None:
 
 def stages_of(options: LoaderOptions, scale: int, scale_range: tuple[float, float] | None) -> tuple[Stage, ...]:
     changes: dict[int, dict[str, Any]] = {0: {}} | (getattr(options, "schedule", None) or {})
-    now = {"crop": options.crop, "batch_size": options.batch_size}
+    now: dict[str, Any] = {"crop": options.crop, "batch_size": options.batch_size}
     if sides := sides_of(options.input_crop):
         if options.crop not in (None, ...) or any("crop" in change for change in changes.values()):
             raise Error("crop and input_crop both say how large a sample is. Give one of them.")
@@ -36,7 +40,7 @@ def stages_of(options: LoaderOptions, scale: int, scale_range: tuple[float, floa
         now |= changes[step]
         for name in (name for name, value in now.items() if value is ...):
             raise Error(f"The option {name} is required. {declared_options(LoaderOptions)[name].about.help}")
-        stages.append(Stage(step, _crop(now["crop"], scale), now["batch_size"]))  # type: ignore[arg-type]
+        stages.append(Stage(step, _crop(now["crop"], scale), now["batch_size"]))
     return tuple(stages)
 
 
