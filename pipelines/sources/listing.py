@@ -1,17 +1,25 @@
-"""Lists the files that SOURCE means: those in a folder, those that fit a glob, or a single one."""
+"""Lists the files that SOURCE means: those in a folder, those that fit a glob, or a single one.
+
+If archives are opened, their members take their place, as if each had been unpacked in its folder.
+"""
 
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 
 from cropfeed.errors import Error
 from cropfeed.pipelines.counts import BuildCounts
+from cropfeed.pipelines.sources.kinds import Kind, kind_of
+from cropfeed.pipelines.sources.splits import split_in_name
+from cropfeed.storage.archives.base import archive_kind
 from cropfeed.storage.base import File, Folder, Storage
 from cropfeed.storage.local import DANGLING
 from cropfeed.storage.schemes import storage_at
+from cropfeed.transforms.threads import map_in_order
 
 # Besides names that start with a dot, these are what operating systems and file servers keep for themselves.
 _SYSTEM_FOLDERS = (
@@ -24,6 +32,7 @@ _SYSTEM_FOLDERS = (
     "#snapshot",
 )
 _HIDDEN = re.compile(rf"(^|/)(\.|({'|'.join(map(re.escape, _SYSTEM_FOLDERS))})/)", re.IGNORECASE)
+_REMOTE_ARCHIVES_AT_ONCE = 8
 
 
 def is_hidden(path: str) -> bool:
@@ -54,7 +63,36 @@ class Tree:
     """The name of the root folder, as the user wrote it and behind any link."""
 
     @classmethod
-    def at(cls, source: str, out: Storage) -> "Tree":
+    def at(
+        cls,
+        source: str,
+        out: Storage,
+        work: Storage | None = None,
+        takes_videos: bool = False,
+        templates: Iterable[str] = (),
+    ) -> "Tree":
+        """Opens the archives unless SOURCE has loose files to build from. Their lists are kept in `work`.
+
+        BasicSR leaves an LMDB beside the images that it was made from, so one is also opened if a template names it.
+        """
+        loose, wants_lmdb = cls._loose(source, out), any(".lmdb" in template for template in templates)
+        wanted, has_archives = {Kind.IMAGES, Kind.RECORDS, *([Kind.VIDEOS] if takes_videos else [])}, False
+        for file in loose.all_files():
+            kind = None if is_hidden(file.path) else kind_of(file.path)
+            if kind in wanted and not wants_lmdb:
+                return loose
+            has_archives |= kind == Kind.ARCHIVES
+        if not has_archives:
+            return loose
+        # The readers of archives are imported only when there are some.
+        from cropfeed.storage.archives.unpacked import UnpackedStorage
+
+        storage = UnpackedStorage(loose.storage, out, work)
+        only = "lmdb" if wants_lmdb else None
+        return _UnpackedTree(storage, loose.glob, loose.skipped_folder, loose.root_names, loose, storage.members, only)
+
+    @classmethod
+    def _loose(cls, source: str, out: Storage) -> "Tree":
         storage_at(source).require_writable()
         # A name that exists is never a pattern, whatever brackets it has.
         root, pattern = source.rstrip("/") or source, ""
@@ -103,11 +141,19 @@ class Tree:
                 yield file
             elif is_hidden(file.path):
                 counts.passed_over["hidden"] += 1
+            elif file.stamp == DANGLING:
+                counts.passed_over["links that lead nowhere"] += 1
             else:
-                counts.passed_over["links that lead nowhere" if file.stamp == DANGLING else others] += 1
+                kind = kind_of(file.path)
+                counts.passed_over[kind.value if kind in (Kind.ARCHIVES, Kind.PARQUET, Kind.ARRAYS) else others] += 1
 
     def all_files(self) -> Iterator[File]:
         return (file for entry in self.top_level() for file in self.files(entry))
+
+    def file_at(self, path: str) -> File | None:
+        """Finds a file, such as a list, whether the glob takes it or not."""
+        found = self.storage.stat(path)
+        return found if isinstance(found, File) else None
 
     def _descends(self, folder: str) -> bool:
         too_deep = self.glob and "**" not in self.glob and folder.count("/") >= self.glob.count("/")
@@ -115,6 +161,58 @@ class Tree:
 
     def _fits(self, path: str) -> bool:
         return self.glob is None or bool(_compiled(self.glob).match(path))
+
+
+@dataclass(frozen=True)
+class _UnpackedTree(Tree):
+    """The glob chooses among the archives, and not among their members."""
+
+    loose: Tree
+    members: Callable[[File, bool], Iterator[File]]
+    only_kind: str | None
+    """If it is given, other archives stay closed."""
+
+    def top_level(self) -> Iterator[File]:
+        return self._unpacked(will_read=True)
+
+    def all_files(self) -> Iterator[File]:
+        return self._unpacked(will_read=False)
+
+    def file_at(self, path: str) -> File | None:
+        return super().file_at(path) or next((file for file in self.all_files() if file.path == path), None)
+
+    def _unpacked(self, will_read: bool) -> Iterator[File]:
+        """One process lists all archives, since only then can it tell that no two files have one path."""
+        archives, others = [], []
+        for file in self.loose.all_files():
+            kind = None if is_hidden(file.path) else archive_kind(file.path)
+            (archives if kind and self.only_kind in (None, kind) else others).append(file)
+        archives.sort()
+        splits = [split_in_name(archive.path.rpartition("/")[2]) for archive in archives]
+        lists: Iterator[Iterable[File]] = (self.members(archive, will_read) for archive in archives)
+        if will_read and self.storage.is_remote:
+            lists = map_in_order(list, lists, _REMOTE_ARCHIVES_AT_ONCE)
+        has_splits, holders = len(set(splits) - {None}) > 1, dict[str, str]()
+        named = zip((archive.path for archive in archives), splits, lists, strict=True)
+        for holder, split, files in chain([("", None, others)], named):
+            for file in files:
+                # Otherwise train-0.tar and val-0.tar would end up in one split.
+                if split and has_splits and not split_in_name(file.path.rpartition("/")[0]):
+                    file = file._replace(path=f"{split}/{file.path}")
+                if kind_of(file.path) and not is_hidden(file.path):
+                    if file.path in holders:
+                        raise self._clash(file.path, holders[file.path], holder)
+                    holders[file.path] = holder
+                yield file
+
+    def _clash(self, path: str, first: str, second: str) -> Error:
+        if first == second:
+            return Error(f"{self.storage.address(first)} has two members named {path}. Pack it again with one of them.")
+        other = f"so does {first}" if first else "a loose file has that path too"
+        return Error(
+            f"{self.storage.address(second)} unpacks to {path}, and {other}. "
+            "Put each archive in a folder of its own, or name only some of them as SOURCE."
+        )
 
 
 @cache

@@ -1,7 +1,6 @@
 """Sources whose examples are records of existing TFRecord files. Only their positions travel through Beam."""
 
 import math
-import re
 from abc import abstractmethod
 from collections.abc import Iterator
 from functools import partial
@@ -14,6 +13,7 @@ from cropfeed.pipelines.counts import BuildCounts
 from cropfeed.pipelines.example import Example, position_key
 from cropfeed.pipelines.options import BuildOptions
 from cropfeed.pipelines.sources.base import Found, Source
+from cropfeed.pipelines.sources.kinds import Kind, kind_of
 from cropfeed.pipelines.sources.listing import Tree, is_hidden
 from cropfeed.pipelines.sources.splits import split_in_name, split_of_path
 from cropfeed.records import tfrecord
@@ -24,11 +24,9 @@ from cropfeed.transforms.image import Image
 
 Features = dict[str, Any]
 
-_RECORD_NAME = re.compile(r"\.(tfrecords?|tfrec|tfr|records?)\b|-\d+-of-\d+$", re.IGNORECASE)
-
 
 def is_record_file(path: str) -> bool:
-    return bool(_RECORD_NAME.search(path.rpartition("/")[2])) and not is_hidden(path)
+    return kind_of(path) == Kind.RECORDS and not is_hidden(path)
 
 
 class RecordSource(Source):

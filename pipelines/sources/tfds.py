@@ -6,9 +6,9 @@ import re
 from typing import Any
 
 from cropfeed.errors import Error, needs_extra
-from cropfeed.messages import option
 from cropfeed.pipelines.example import Example
 from cropfeed.pipelines.options import BuildOptions
+from cropfeed.pipelines.sources.containers.base import chosen_names
 from cropfeed.pipelines.sources.listing import Tree
 from cropfeed.pipelines.sources.records import RecordSource
 from cropfeed.pipelines.sources.splits import split_named
@@ -30,7 +30,8 @@ class TfdsImages(RecordSource):
                 f"{source} is stored as {builder.info.file_format.value}. Prepare it with file_format='tfrecord'."
             )
         self._file_start = f"{builder.name}-"
-        self._names = _chosen_features(source, sorted(_image_features(builder.info.features)), options, paired)
+        features = sorted(_image_features(builder.info.features))
+        self._names = chosen_names(f"{source} has the image features", features, options, paired)
         self.input_count = len(self._names) - 1
 
     def _split_of(self, path: str) -> str | None:
@@ -80,12 +81,3 @@ def _image_features(feature: Any, path: str = "") -> list[str]:
         return [found for name, part in feature.items() for found in _image_features(part, f"{path}/{name}")]
     # TFDS packs the bytes of float images into RGBA, which is no picture.
     return [path[1:]] if isinstance(feature, tfds.features.Image) and feature.np_dtype != "float32" else []
-
-
-def _chosen_features(source: str, images: list[str], options: BuildOptions, paired: bool) -> list[str]:
-    target = options.target or (images[0] if len(images) == 1 else "image")
-    names = [*options.input, target]
-    if not set(names) <= set(images) or paired != bool(options.input):
-        flags = f"{option('input', 'NAME')} and " * paired + option("target", "NAME")
-        raise Error(f"{source} has the image features: {', '.join(images) or 'none'}. Choose with {flags}.")
-    return names

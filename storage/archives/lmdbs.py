@@ -1,0 +1,65 @@
+"""LMDB databases as BasicSR writes them, in which a key is the name of a PNG file without its suffix."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from cropfeed.errors import Error, needs_extra
+from cropfeed.storage.archives.base import Archive, Member
+from cropfeed.transforms.codecs.decode import IMAGE_SUFFIXES
+
+_BYTES_PER_OPENING = 16_000_000
+_one_at_a_time = threading.Lock()
+"""LMDB lets a process open a database only once."""
+
+
+class LmdbArchive(Archive):
+    """Its file is the database's data.mdb. It is opened only briefly, since closing frees the pages that were read."""
+
+    def members(self) -> Iterator[Member]:
+        following: bytes | None = b""
+        while following is not None:
+            members, following = self._members_from(following)
+            yield from members
+
+    def _members_from(self, first: bytes) -> tuple[list[Member], bytes | None]:
+        """Gives some members, and the key after them."""
+        members, size = [], 0
+        with self._transaction() as transaction:
+            cursor = transaction.cursor()
+            for key, value in cursor if cursor.set_range(first) else ():
+                if size > _BYTES_PER_OPENING:
+                    return members, bytes(key)
+                name = str(key, "utf-8", "surrogateescape")
+                has_suffix = "." in name and name.rpartition(".")[2].lower() in IMAGE_SUFFIXES
+                members.append(Member(name if has_suffix else f"{name}.png", len(value), [name]))
+                size += len(key) + len(value)
+        return members, None
+
+    def read(self, member: Member) -> bytes:
+        with self._transaction() as transaction:
+            value = transaction.get(member.place[0].encode("utf-8", "surrogateescape"))
+            if value is None or len(value) != member.size:
+                raise OSError(0, "its database has changed meanwhile")
+            return bytes(value)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Any]:
+        if self.storage.is_remote:
+            raise Error(f"{self.address} is an LMDB database, which can be read only from a disk. Copy it to one.")
+        with needs_extra("lmdb", f"Reading {self.address}"):
+            import lmdb
+        # Without a lock file nothing is written to SOURCE. The map that a database asks for is often a terabyte.
+        settings: Any = {"subdir": False, "readonly": True, "lock": False, "map_size": self.file.size}
+        try:
+            with _one_at_a_time, lmdb.open(self.address, **settings) as database:
+                # Reading a page past the end of the file would kill the process.
+                if (needed := (database.info()["last_pgno"] + 1) * database.stat()["psize"]) > self.file.size:
+                    raise self.damaged("LMDB database", f"it has {self.file.size:,} of {needed:,} bytes")
+                with database.begin(buffers=True) as transaction:
+                    yield transaction
+        except (lmdb.InvalidError, lmdb.CorruptedError, lmdb.PageNotFoundError) as error:
+            raise self.damaged("LMDB database", str(error).rpartition(": ")[2]) from None
+        except lmdb.Error as error:
+            raise Error(f"Cannot open the LMDB database {self.address}: {error}") from error
