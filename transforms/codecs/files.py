@@ -3,12 +3,14 @@
 import io
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cropfeed import checks
 from cropfeed.errors import BadExample, Error
+from cropfeed.messages import option
 from cropfeed.transforms.codecs.decode import decode
 from cropfeed.transforms.codecs.options import Alpha, Decoding
 from cropfeed.transforms.image import Image
@@ -32,16 +34,20 @@ def read_image(
     alpha: Alpha = "white",
     float_range: tuple[float, float] | None = None,
     to_srgb: bool = False,
+    channels: Literal["rgb", "keep"] = "rgb",
+    develop_raw: bool = False,
 ) -> Image:
     """Returns the pixels that a build would store for this file: HWC, uint8 or uint16, RGB or one channel if `grey`.
 
     `alpha` is "white" to composite on white, or "drop". `float_range` holds the values of black and white in a file of
-    floats. With `to_srgb`, a file that has another colour profile is converted to sRGB.
+    floats. With `to_srgb`, a file that has another colour profile is converted to sRGB. `channels="keep"` gives the
+    channels that the file has, and `develop_raw` turns a camera raw file into RGB.
 
     Raises:
         cropfeed.Error: The file cannot be read, or is not a complete image.
     """
-    decoding = Decoding(grey, alpha, float_range, to_srgb)
+    keep_channels = checks.one_of(option("channels"), channels, ("rgb", "keep")) == "keep"
+    decoding = Decoding(grey, alpha, float_range, to_srgb, keep_channels=keep_channels, develop_raw=develop_raw)
     try:
         data = Path(path).read_bytes()
     except OSError as error:

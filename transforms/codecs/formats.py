@@ -11,32 +11,45 @@ from functools import lru_cache, partial
 from typing import NamedTuple, Protocol
 
 from cropfeed.errors import BadExample
-from cropfeed.transforms.codecs.header import FileBytes, Layout, check_size, retry_once, unreadable
+from cropfeed.transforms.codecs.header import FileBytes, Layout, RawInTiff, check_size, retry_once, unreadable
 from cropfeed.transforms.codecs.options import Decoding
 from cropfeed.transforms.codecs.profiles import Profile
 from cropfeed.transforms.image import Image
 
-_READ_SUFFIXES = "png apng jpg jpeg jpe jfif jif mpo bmp dib tif tiff webp gif pbm pgm ppm pnm pam npy npz"
-_RAW_SUFFIXES = "3fr arw cr2 cr3 crw dcr dng erf iiq kdc mef mos mrw nef nrw orf pef raf raw rw2 rwl sr2 srf srw x3f"
-_OTHER_SUFFIXES = "avif dcm dds dpx exr hdr heic heif hif j2k jls jp2 jpf jpx jxl jxr pcx pfm psb psd qoi sgi tga xcf"
+_COMMON_SUFFIXES = "png apng jpg jpeg jpe jfif jif mpo bmp dib tif tiff webp gif pbm pgm ppm pnm pam npy npz"
+_LESS_COMMON_SUFFIXES = "heic heif hif avif jxl jp2 jpf jpx j2k tga exr"
+_RAW_SUFFIXES = "dng 3fr arw cr2 cr3 crw dcr erf iiq kdc mef mos mrw nef nrw orf pef raf raw rw2 rwl sr2 srf srw x3f"
+_UNREADABLE_SUFFIXES = "dcm dds dpx hdr jls jxr pcx pfm psb psd qoi sgi xcf"
+_LATER_CHOICES = f"{_LESS_COMMON_SUFFIXES} {_RAW_SUFFIXES} {_UNREADABLE_SUFFIXES}".split()
 
-IMAGE_SUFFIXES = frozenset(f"{_READ_SUFFIXES} {_RAW_SUFFIXES} {_OTHER_SUFFIXES}".split())
+IMAGE_SUFFIXES = frozenset([*_COMMON_SUFFIXES.split(), *_LATER_CHOICES])
 """The suffixes of images, in lower case. Unreadable formats are included, so that a build reports such files."""
 
 _SIGNATURE_SIZE = 132
-_SIGNATURES = re.compile(
-    rb"(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<bmp>BM)|(?P<gif>GIF8[79]a)|(?P<webp>RIFF....WEBP)"
-    rb"|(?P<tiff>(?:II[*+]\0|MM\0[*+])(?!....CR\x02))|(?P<netpbm>P[1-7][\s#])|(?P<npy>\x93NUMPY|PK\x03\x04)",
-    re.DOTALL,
-)
-_ARRAY_FORMATS = ("tiff", "npy")
+# Each is named for its module. The first that matches counts.
+_SIGNATURES = {
+    "pictures.png": rb"\x89PNG\r\n\x1a\n",
+    "pictures.jpeg": rb"\xff\xd8\xff",
+    "pictures.bmp": rb"BM",
+    "pictures.gif": rb"GIF8[79]a",
+    "pictures.webp": rb"RIFF....WEBP",
+    "pictures.netpbm": rb"P[1-7][\s#]",
+    "arrays.raw": rb"II\*\0....CR\x02|....ftypcrx |IIR[OS]|MMOR|IIU\0|FUJIFILM|II....HEAPCCDR|\0MRM|FOVb",
+    "arrays.tiff": rb"II[*+]\0|MM\0[*+]",
+    "arrays.npy": rb"\x93NUMPY|PK\x03\x04",
+    "pictures.avif": rb"....ftyp(?:m[is]f1(?:....){1,8}?)?avi[fs]",
+    "pictures.heic": rb"....ftyp(?:hei|hev|mif1|msf1)",
+    "arrays.jpegxl": rb"\xff\x0a|....JXL ",
+    "arrays.jpeg2000": rb"\xff\x4f\xff\x51|....jP  ",
+    "arrays.exr": rb"\x76\x2f\x31\x01",
+    # TGA has no signature, so this matches the values that the fields of its header may have.
+    "pictures.tga": (
+        rb".(?:\0[\x02\x03\x0a\x0b]..\0\0.|\x01[\x01\x02\x09\x0a].{4}[\x10\x18\x20])"
+        rb".{8}[\x01\x08\x10\x18\x20][\0-\x3f]"
+    ),
+}
+_ANY_SIGNATURE = re.compile(b"|".join(b"(%s)" % signature for signature in _SIGNATURES.values()), re.DOTALL)
 _UNREADABLE_SIGNATURES = {
-    rb"....ftypavi[fs]": "an AVIF file",
-    rb"....ftyp(hei|hev|mif1|msf1)": "a HEIC file",
-    rb"II\*\0....CR|....ftypcrx |IIR[OS]|MMOR|IIU\0|FUJIFILM|II....HEAPCCDR|\0MRM|FOVb": "a camera raw file",
-    rb"\xff\x0a|....JXL ": "a JPEG XL file",
-    rb"\xff\x4f\xff\x51|....jP  ": "a JPEG 2000 file",
-    rb"\x76\x2f\x31\x01": "an OpenEXR file",
     rb"#\?(RADIANCE|RGBE)": "a Radiance HDR file",
     rb"P[Ff]\s": "a PFM file",
     rb"8BPS": "a Photoshop file",
@@ -73,32 +86,45 @@ class FormatReader(NamedTuple):
     open_frames: Callable[[FileBytes], StoredFrames | None] = lambda source: None
 
 
-def format_of(source: FileBytes) -> str:
-    head = source.up_to(0, _SIGNATURE_SIZE)
-    signature = _SIGNATURES.match(head)
-    if signature is None:
-        raise _explain_unknown(head)
-    return str(signature.lastgroup)
+def preference(suffix: str) -> int:
+    """Orders the copies of one picture, such as a HEIC file and its JPEG. The common formats share the first place, 0.
+
+    >>> preference("jpg") == preference("png") < preference("heic") < preference("dng")
+    True
+    """
+    return _LATER_CHOICES.index(suffix) + 1 if suffix in _LATER_CHOICES else 0
 
 
 def identify(source: FileBytes, decoding: Decoding, is_stored: bool = False) -> tuple[FormatReader, Layout]:
     """Returns the reader of a file, and the layout that it finds in the header."""
-    reader = reader_of(format_of(source), decoding, is_stored)
+    reader = reader_for(source, decoding, is_stored)
     with source.raising_failures():
-        layout = retry_once(partial(reader.read_layout, source))
+        try:
+            layout = retry_once(partial(reader.read_layout, source))
+        except RawInTiff:
+            reader = _reader("arrays.raw", decoding, is_stored)
+            layout = retry_once(partial(reader.read_layout, source))
     check_size(layout.height, layout.width, decoding.channels_for(layout.channels))
     return reader, layout
 
 
+def reader_for(source: FileBytes, decoding: Decoding, is_stored: bool = False) -> FormatReader:
+    head = source.up_to(0, _SIGNATURE_SIZE)
+    signature = _ANY_SIGNATURE.match(head)
+    if not (signature and signature.lastindex):
+        raise _explain_unknown(head)
+    return _reader(list(_SIGNATURES)[signature.lastindex - 1], decoding, is_stored)
+
+
 @lru_cache(256)
-def reader_of(name: str, decoding: Decoding, is_stored: bool = False) -> FormatReader:
+def _reader(module_name: str, decoding: Decoding, is_stored: bool) -> FormatReader:
     # A format's libraries are imported only when the first file needs them.
-    is_array = name in _ARRAY_FORMATS
-    module = importlib.import_module(f"{__package__}.{'arrays' if is_array else 'pictures'}.{name}")
+    module = importlib.import_module(f"{__package__}.{module_name}")
+    package, name = module_name.split(".")
     if is_stored and name == "tiff":
         return FormatReader(name, module.read_stored_layout, module.read_stored_samples)
     functions = {key: value for key, value in vars(module).items() if key in FormatReader._fields}
-    if is_array:
+    if package == "arrays":
         functions = {key: partial(function, decoding=decoding) for key, function in functions.items()}
     return FormatReader(name, **functions)
 

@@ -36,6 +36,10 @@ class Layout(NamedTuple):
     """The file's own channels, which `keep_channels` gives."""
 
 
+class RawInTiff(Exception):
+    """A file that begins as a TIFF is a camera raw file, so another reader must take it."""
+
+
 def truncated() -> BadExample:
     return BadExample("is truncated; copy or download it again")
 

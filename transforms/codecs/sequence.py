@@ -1,12 +1,13 @@
 """Reads any page of a TIFF stack, or any frame of an animation, as `decode` reads the first."""
 
+from contextlib import suppress
 from functools import partial
 from typing import BinaryIO, Self
 
 from cropfeed.errors import BadExample
 from cropfeed.transforms.codecs.decode import Decoded, Header, decode_file, decode_image, upright_header
-from cropfeed.transforms.codecs.formats import format_of, identify, reader_of
-from cropfeed.transforms.codecs.header import FileBytes, Layout, check_size, retry_once, unreadable
+from cropfeed.transforms.codecs.formats import identify, reader_for
+from cropfeed.transforms.codecs.header import FileBytes, Layout, RawInTiff, check_size, retry_once, unreadable
 from cropfeed.transforms.codecs.options import USUAL, Decoding
 from cropfeed.transforms.codecs.pictures.animation import Animation
 
@@ -20,8 +21,9 @@ class ImageSequence:
 
     def __init__(self, file: BinaryIO | bytes, decoding: Decoding = USUAL) -> None:
         self._source, self._decoding = FileBytes(file), decoding
-        open_frames = reader_of(format_of(self._source), decoding).open_frames
-        with self._source.raising_failures():
+        open_frames = reader_for(self._source, decoding).open_frames
+        self._frames = None
+        with self._source.raising_failures(), suppress(RawInTiff):
             self._frames = retry_once(partial(open_frames, self._source))
 
     def __enter__(self) -> Self:

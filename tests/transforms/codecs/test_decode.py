@@ -351,7 +351,7 @@ REFUSED_BY_HEADER = [
     (b"", "is empty"),
     (b"some text", "is not PNG, JPEG"),
     (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
-    (b"\0\0\0\x18ftypheic", "is a HEIC file, which cropfeed cannot read; export it to PNG"),
+    (b"8BPS\0\1", "is a Photoshop file, which cropfeed cannot read; export it to PNG"),
     (png(60000, 60000, 8, 2, b""), "60000x60000 pixels, over the limit of 200 megapixels"),
     (JPEG.replace(b"\x08\0\x18\0\x28", struct.pack(">BHH", 8, 60000, 60000)), "200 megapixels"),
     (bmp(60000, 60000, 24, b""), "200 megapixels"),

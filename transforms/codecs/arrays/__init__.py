@@ -1,1 +1,1 @@
-"""The readers of formats that may hold any bands. What they give depends on the options, so they take a `Decoding`."""
+"""The readers of formats that may hold bands, floats or sensor data. Their functions also take the `Decoding`."""

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tifffile import PHOTOMETRIC
 
 from cropfeed.errors import BadExample
+from cropfeed.messages import option
 from cropfeed.transforms.codecs import colour
 from cropfeed.transforms.codecs.arrays.tiff_page import (
     colour_channels,
@@ -25,7 +26,15 @@ from cropfeed.transforms.codecs.arrays.tiff_page import (
     require_tags,
 )
 from cropfeed.transforms.codecs.arrays.tiff_stack import band_pages, read_stack
-from cropfeed.transforms.codecs.header import FileBytes, Layout, damaged, truncated, unknown_bands, unreadable
+from cropfeed.transforms.codecs.header import (
+    FileBytes,
+    Layout,
+    RawInTiff,
+    damaged,
+    truncated,
+    unknown_bands,
+    unreadable,
+)
 from cropfeed.transforms.codecs.options import Decoding
 from cropfeed.transforms.codecs.profiles import Profile, embedded_profile, exif_profile
 from cropfeed.transforms.image import Image
@@ -78,7 +87,7 @@ class _TiffImages:
         self._directories = 0
         with parsing():
             self._first = first_page(source)
-            _refuse_camera_raw(self._first)
+            _refuse_camera_raw(self._first, decoding)
             if not self._first.description and self._first.parent.pages.is_multipage:
                 require_tags(source, self._first, [_DESCRIPTION_TAG])  # it would say what the pages are
             self._stack = read_stack(self._first)
@@ -206,10 +215,15 @@ def _unnamed_bands(page: Any) -> BadExample:
     return unknown_bands(page.samplesperpixel, f"{known} and {extra_bands(page)} more")
 
 
-def _refuse_camera_raw(page: Any) -> None:
+def _refuse_camera_raw(page: Any, decoding: Decoding) -> None:
     """Most camera raw files are TIFFs whose first page is a preview, which could be mistaken for the photograph."""
     pages = [page, *(page.pages[:8] if page.subifds else ())]
     if _DNG_VERSION_TAG in page.tags or any(each.photometric in _SENSOR_DATA for each in pages):
-        raise unreadable("a camera raw file")
+        raise RawInTiff
+    if page.is_reduced and (decoding.keep_channels or decoding.develop_raw):
+        raise RawInTiff
     if page.is_reduced:
-        raise unreadable("a camera raw file or another TIFF that begins with a preview")
+        raise BadExample(
+            f"begins with a preview; if it is a camera raw file, pass {option('channels', 'keep')}, "
+            "and otherwise export it to PNG"
+        )
