@@ -63,10 +63,10 @@ def on_white(pixels):
 
 def assert_decodes(data, expected, **options):
     image, expected = decode(data, Decoding(**options)), np.atleast_3d(expected)
-    shape = (*expected.shape[:2], 1 if options.get("grey") else 3)
+    shape = (*expected.shape[:2], Decoding(**options).channels_for(expected.shape[2]))
     np.testing.assert_array_equal(image, np.broadcast_to(expected, shape), strict=True)
     assert image.flags.carray
-    assert probe(io.BytesIO(data)) == (*image.shape[:2], image.itemsize)
+    assert probe(io.BytesIO(data), Decoding(**options)) == (*image.shape[:2], image.itemsize, image.shape[2])
 
 
 def assert_bad(data, reason, **options):
@@ -168,7 +168,7 @@ def test_public_suites():
         with np.load(FORMATS / "expected" / f"{row['path']}.npz") as arrays:
             image, expected = decode(data), arrays["pixels"]
         assert (image.shape, image.dtype) == (expected.shape, expected.dtype), row["path"]
-        assert probe(io.BytesIO(data)) == (*image.shape[:2], image.itemsize), row["path"]
+        assert probe(io.BytesIO(data)) == (*image.shape[:2], image.itemsize, 3), row["path"]
         error = np.abs(image.astype(float) - expected).mean() * 255 / np.iinfo(image.dtype).max
         assert error <= float(row["tolerance"]), row["path"]
 
@@ -303,7 +303,7 @@ def test_tiff_layouts_and_meanings():
     premultiplied = np.dstack([np.minimum(RGB, RGBA[..., 3:]), RGBA[..., 3]])
     assert_decodes(tiff(premultiplied, extrasamples=["assocalpha"]), premultiplied[..., :3] + ~RGBA[..., 3:])
     assert_decodes(tiff(np.float32(DEEP / 65535)), DEEP, float_range=(0, 1))
-    assert_bad(tiff(DEEP.astype(np.int16)), "16-bit samples of the kind INT")
+    assert_bad(tiff(DEEP.astype(np.int64)), "64-bit samples of the kind INT")
     assert_bad(tiff(RGB, "minisblack", planarconfig="contig"), "3 bands")
 
 
@@ -351,7 +351,7 @@ REFUSED_BY_HEADER = [
     (b"", "is empty"),
     (b"some text", "is not PNG, JPEG"),
     (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
-    (b"\0\0\0\x18ftypheic", "is a HEIC file, which cropfeed cannot read; export it to PNG"),
+    (b"8BPS\0\1", "is a Photoshop file, which cropfeed cannot read; export it to PNG"),
     (png(60000, 60000, 8, 2, b""), "60000x60000 pixels, over the limit of 200 megapixels"),
     (JPEG.replace(b"\x08\0\x18\0\x28", struct.pack(">BHH", 8, 60000, 60000)), "200 megapixels"),
     (bmp(60000, 60000, 24, b""), "200 megapixels"),
