@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 
-from benchmarks import growth, kills, scoring, video_build
+from benchmarks import containers, growth, kills, scoring, video_build
 from benchmarks.auditing import suite as auditing
 from benchmarks.breadth import suite as breadth
 from benchmarks.building import suite as building
@@ -26,6 +26,7 @@ SUITES: dict[str, Callable[[Settings], None]] = {
     "audit": auditing.run,
     "breadth": breadth.run,
     "growth": growth.run,
+    "containers": containers.run,
     "clusters": clusters.run,
     "kills": kills.run,
     "scores": scoring.run,
