@@ -317,7 +317,7 @@ def crop_kernel(variant: Variant) -> Callable[[int, int, int, np.ndarray, np.nda
                     at = max(min(column, width - LANES), 0)
                     source = (start + row * down + at * across, across, width - 1, table)
                     if is_direct:
-                        to = (out_row + at * out_pixel, LANES * out_bytes)
+                        to: tuple[Any, int] = (out_row + at * out_pixel, LANES * out_bytes)
                         if across == pixel:
                             _convert(name, "forward", True, to, source, scaling)
                         elif across == -pixel:
