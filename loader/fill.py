@@ -22,6 +22,7 @@ from cropfeed.loader.making import Make, Maker
 from cropfeed.loader.making.images import ImageMaker
 from cropfeed.loader.making.labels import LabelMaker, value_names
 from cropfeed.loader.making.mixup import Mixup, settings_before_mixup
+from cropfeed.loader.making.points import POINTS_NAMES
 from cropfeed.loader.making.tasks import TaskMaker
 from cropfeed.loader.making.transform import TransformMaker, settings_before_transform
 from cropfeed.loader.mixture import Mixture
@@ -96,7 +97,7 @@ class BatchFiller:
             return self._plain_maker(settings, outline, wanted)
         wanted = wanted | {"key"}
         if settings.transform:
-            wanted |= {"target", "task", "info", *value_names(mixture)} | (
+            wanted |= {*POINTS_NAMES, "task", "info", *value_names(mixture)} | (
                 {"input"} if settings.degrade != () else set()
             )
         inner = self._plain_maker(settings_before_transform(settings, mixture.manifest.is_video), outline, wanted)
@@ -116,6 +117,8 @@ class BatchFiller:
         for name in sorted(self.settings.outputs.names - self.specs.keys() - {"info"}):
             if name in EXTRAS_OF_DEGRADING:
                 raise Error(f"The output {name!r} comes from a degradation. Give degrade, or leave it out.")
+            if name in POINTS_NAMES[1:]:
+                raise Error(f"The output {name!r} belongs to points. Give that, as in points=2304, or leave it out.")
             if name not in IMAGE_NAMES:
                 known = [*OUTPUT_NAMES, *value_names(self.mixture)]
                 checks.one_of("outputs", name, known)
@@ -134,7 +137,7 @@ class BatchFiller:
         values = max(sizes)
         batch_bytes = values * OUTPUT_BYTES[settings.formats["target"].dtype]
         resizes = settings.rescale or settings.scale_range or settings.scale != mixture.manifest.scale
-        computes = settings.degrades or settings.transform or resizes or settings.mixup
+        computes = settings.degrades or settings.transform or resizes or settings.mixup or settings.points
         wanted = min(usable_cores(), _THREADS_THAT_COPY if mixture.is_raw else _THREADS_THAT_UNPACK)
         encodings = {split.entry.encoding for split in mixture.splits}
         decodes_slowly = bool(encodings - {"raw", "tiles"})

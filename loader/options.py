@@ -40,6 +40,7 @@ _HARMLESS_IN_EVALUATION: dict[str, Any] = {
 _HINTS = {
     ("gt_size", "patch_size", "crop_size"): "Use crop, which counts target pixels, or input_crop for input pixels.",
     ("lq_size", "inp_size"): "Use input_crop.",
+    ("sample_q",): "Use points.",
     ("gt_sizes", "mini_batch_sizes", "iters"): 'Use schedule={0: {"crop": 128, "batch_size": 8}, 92_000: {...}}.',
     ("use_hflip", "use_flip"): 'Use augment="hflip".',
     ("use_rot", "geometric_augs"): 'Use augment=("hflip", "vflip", "rot90"), which the recipe sr has by default.',
@@ -141,6 +142,13 @@ class LoaderOptions(Options):
             "from the target, by degrade or else by bicubic resizing. A (low, high) range is drawn from for each "
             "sample, and needs input_crop.",
             option_checks.scale,
+        ),
+    ] = None
+    points: Annotated[
+        int | None,
+        Option(
+            "Serves so many random pixels of each target, and their places as the outputs coord and cell.",
+            whole_number_from(1, 1 << 30),
         ),
     ] = None
     transform: Annotated[

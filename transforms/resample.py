@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import carray, types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from cropfeed.transforms.compiling import kernel
@@ -21,14 +22,12 @@ MATLAB_SHRINK, PILLOW_BICUBIC, PILLOW_LANCZOS = range(3)
 Pillow's go across first. Since version 13, Pillow itself goes down first in very tall images, which rounds differently.
 """
 
-_TAPS_AT_ONCE = 4
 _PILLOW_UNIT = 1 << 22
 """Pillow rounds the weights for 8-bit images to multiples of one over this."""
 _LARGEST_FLOAT32_SCALE = 4
 """See bicubic.py."""
 _SIDE = 16
-_index = np.uint64
-"""Numba's test for a negative index keeps a loop from vectorising."""
+_CACHE_LINE = 64
 
 
 def source_boxes(boxes: np.ndarray, sizes: np.ndarray, new_sizes: np.ndarray, method: int) -> np.ndarray:
@@ -61,6 +60,12 @@ def _pointer(_context: Any, _address: Any, like: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
 
     return types.CPointer(like.dtype)(types.int64, like), generate
+
+
+@kernel()
+def values_at(address: int, count: int, like: np.ndarray) -> np.ndarray:
+    """Views memory as an array of the type of `like`."""
+    return carray(_pointer(address, like), count)
 
 
 @intrinsic
@@ -121,7 +126,7 @@ def _taps(axis: np.ndarray, method: int, itemsize: int, precision: np.ndarray) -
     step = size / new_size
     spread = max(step, 1.0)
     reach = (3 if method == PILLOW_LANCZOS else 2) * spread
-    width = _TAPS_AT_ONCE * math.ceil(2 * reach / _TAPS_AT_ONCE)
+    width = math.ceil(2 * reach)
     positions, weights = np.zeros((count, width), np.int64), np.zeros((count, width), precision.dtype)
     exact = np.empty(width)
     for pixel in range(count):
@@ -130,6 +135,11 @@ def _taps(axis: np.ndarray, method: int, itemsize: int, precision: np.ndarray) -
         # Pillow leaves out what lies beyond an edge, and MATLAB mirrors there.
         if method != MATLAB_SHRINK:
             first, end = max(first, 0), min(end, size)
+        if method == MATLAB_SHRINK and pixel and first >= 0 and end <= size:
+            # With a whole factor, all the pixels have the same weights.
+            for tap in range(width):
+                positions[pixel, tap], weights[pixel, tap] = first + tap - source_start, weights[0, tap]
+            continue
         total, taps = 0.0, min(end - first, width)
         for tap in range(taps):
             exact[tap] = _weight((first + tap - centre + 0.5) * (1 / spread), method)
@@ -144,33 +154,72 @@ def _taps(axis: np.ndarray, method: int, itemsize: int, precision: np.ndarray) -
     return positions, weights
 
 
-@kernel(fastmath={"contract"})
+@intrinsic
+def _mix_run(_context: Any, like: Any, half: Any, _taps: Any, _source: Any, _to: Any) -> Any:
+    """Mixes runs of 16 values, and keeps the sums in registers. They start at `half`, and are clipped and cast.
+
+    `taps` has the address of the runs' offsets from `source`, the address of their weights, and their number.
+    """
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        _, start, taps, source, to = arguments
+        offsets, weights, count = cgutils.unpack_tuple(builder, taps)
+        words, floats = ir.VectorType(ir.IntType(32), _SIDE), ir.VectorType(start.type, _SIDE)
+        stored = ir.VectorType(ir.IntType(like.dtype.bitwidth), _SIDE)
+
+        def load(address: Any, kind: Any, index: Any) -> Any:
+            return builder.load(builder.gep(builder.inttoptr(address, kind.as_pointer()), [index]), align=1)
+
+        def each(value: Any) -> Any:
+            first = builder.insert_element(floats(None), value, ir.IntType(32)(0))
+            return builder.shuffle_vector(first, first, words(None))
+
+        sums = cgutils.alloca_once_value(builder, each(start))
+        with cgutils.for_range(builder, count) as tap:
+            run = load(builder.add(source, load(offsets, source.type, tap.index)), stored, source.type(0))
+            values, weight = (
+                builder.sitofp(builder.zext(run, words), floats),
+                each(load(weights, start.type, tap.index)),
+            )
+            product = builder.fmul(values, weight, flags=["contract"])
+            builder.store(builder.fadd(builder.load(sums), product, flags=["contract"]), sums)
+        mixed = builder.fptosi(builder.load(sums), words)
+        for test, limit in ((">", 0), ("<", 2**like.dtype.bitwidth - 1)):
+            mixed = builder.select(
+                builder.icmp_signed(test, mixed, words([limit] * _SIDE)), mixed, words([limit] * _SIDE)
+            )
+        builder.store(builder.trunc(mixed, stored), builder.inttoptr(to, stored.as_pointer()), align=1)
+
+    return types.void(like, half, types.UniTuple(types.int64, 3), types.int64, types.int64), generate
+
+
+@kernel()
 def _mix_rows(
-    values: np.ndarray, step: int, length: int, group: int, taps: tuple[Any, Any], limits: np.ndarray, out: np.ndarray
+    values: np.ndarray, step: int, length: int, group: int, taps: tuple[Any, Any], half: float, out: np.ndarray
 ) -> None:
     """Mixes rows of `length` values. A pixel of `taps` is a `group` of consecutive rows."""
-    positions, weights = taps
-    count, half, white = _index(length), limits[0], limits[1]
-    sums = np.full(length, half)
-    for row in range(len(positions) * group):
-        at, by, channel = positions[row // group], weights[row // group], row % group
-        for tap in range(0, len(by), _TAPS_AT_ONCE):
-            a, b = _index((at[tap] * group + channel) * step), _index((at[tap + 1] * group + channel) * step)
-            c, d = _index((at[tap + 2] * group + channel) * step), _index((at[tap + 3] * group + channel) * step)
-            wa, wb, wc, wd = by[tap], by[tap + 1], by[tap + 2], by[tap + 3]
-            for i in range(count):
-                sums[i] = sums[i] + wa * values[a + i] + wb * values[b + i] + wc * values[c + i] + wd * values[d + i]
-        to = _index(row * length)
-        for i in range(count):
-            value = white if sums[i] > white else sums[i]
-            out[to + i], sums[i] = max(np.int32(value), np.int32(0)), half
+    (positions, weights), size = taps, values.itemsize
+    offsets, count = positions * (group * step * size), positions.shape[1]
+    source, to = np.int64(values.ctypes.data), np.int64(out.ctypes.data)
+    for pixel in range(len(positions)):
+        own = (np.int64(offsets[pixel].ctypes.data), np.int64(weights[pixel].ctypes.data), count)
+        for row in range(group):
+            here, there = row * step, (pixel * group + row) * length
+            for left in range(0, length if length >= _SIDE else 0, _SIDE):
+                # The last run overlaps the one before it.
+                at = min(left, length - _SIDE)
+                _mix_run(values, half, own, source + (here + at) * size, to + (there + at) * size)
+            for at in range(length if length < _SIDE else 0):
+                total = half
+                for tap in range(count):
+                    total += weights[pixel, tap] * values[offsets[pixel, tap] // size + here + at]
+                out[there + at] = min(max(int(total), 0), np.iinfo(out.dtype).max)
 
 
 @kernel()
 def _resample(
     places: np.ndarray, geometry: np.ndarray, channels: int, method: int, like: np.ndarray, precision: np.ndarray
 ) -> None:
-    limits = np.empty(2, precision.dtype)
     for job in range(len(places)):
         shape, step = geometry[job], places[job, 1] // like.itemsize
         rows, columns, height, width = shape[2], shape[3] * channels, shape[6], shape[7] * channels
@@ -178,20 +227,25 @@ def _resample(
             _taps(shape[::2], method, like.itemsize, precision),
             _taps(shape[1::2], method, like.itemsize, precision),
         )
-        source = carray(_pointer(places[job, 0], like), (rows - 1) * step + columns)
-        out = carray(_pointer(places[job, 2], like), height * width)
+        source = values_at(places[job, 0], (rows - 1) * step + columns, like)
+        out = values_at(places[job, 2], height * width, like)
         room = max(rows, height) * max(columns, width)
         one, other = np.empty(room, like.dtype), np.empty(room, like.dtype)
-        limits[0], limits[1] = 0.5, np.iinfo(like.dtype).max
+        # Reading a value of every cache line first lets the processor wait for many of them at once.
+        touched = source[0]
+        for row in range(rows):
+            for column in range(0, columns, _CACHE_LINE // like.itemsize):
+                touched |= source[row * step + column]
+        one[0] = touched
+        # The addition corrects a tie that comes out slightly too low, as bicubic.py explains.
+        half = precision.dtype.type(0.5 + (method == MATLAB_SHRINK) / (64 * (shape[8] / shape[10]) ** 4))
         if method == MATLAB_SHRINK:
-            # This corrects a tie that comes out slightly too low, as bicubic.py explains.
-            limits[0] += 1 / (64 * (shape[8] / shape[10]) ** 4)
-            _mix_rows(source, step, columns, np.int64(1), down, limits, one)
+            _mix_rows(source, step, columns, np.int64(1), down, half, one)
             _transpose(one, columns, height, columns, other)
-            _mix_rows(other, height, height, channels, across, limits, one)
+            _mix_rows(other, height, height, channels, across, half, one)
             _transpose(one, height, width, height, out)
         else:
             _transpose(source, step, rows, columns, one)
-            _mix_rows(one, rows, rows, channels, across, limits, other)
+            _mix_rows(one, rows, rows, channels, across, half, other)
             _transpose(other, rows, width, rows, one)
-            _mix_rows(one, width, width, np.int64(1), down, limits, out)
+            _mix_rows(one, width, width, np.int64(1), down, half, out)

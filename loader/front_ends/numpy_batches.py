@@ -77,6 +77,12 @@ class Batches:
         self._sampler = make_sampler(self._passes)
         return self._sampler
 
+    def _repr_png_(self) -> bytes | None:
+        """A notebook shows the batch with which the next iteration starts. That does not move the place."""
+        from cropfeed.loader.preview import draw_first_step
+
+        return draw_first_step(self._filler, self._passes.upcoming())
+
     def __getitem__(self, which: int | tuple[int | Steps, int]) -> Any:
         settings = self._filler.settings
         if not isinstance(which, tuple):

@@ -128,6 +128,9 @@ class Loader(DataLoader):
     def __getitem__(self, which: Any) -> Any:
         return self.dataset[which]
 
+    def _repr_png_(self) -> bytes | None:
+        return self._batches._repr_png_()
+
     def set_epoch(self, epoch: int) -> None:
         """Makes the next iteration this epoch. It is optional, since the loader counts its iterations."""
         self._batches.set_epoch(epoch)

@@ -9,6 +9,7 @@ from cropfeed.errors import Error
 from cropfeed.loader.crops import BatchWriter, DecodingFailed
 from cropfeed.loader.making import Arrays, Make
 from cropfeed.loader.making.degraded import DegradedOutputs, DrawnBlock
+from cropfeed.loader.making.points import POINTS_NAMES, PointsWriter
 from cropfeed.loader.making.resized import RESIZED_INPUT, Reader, open_reader
 from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.outputs import IMAGE_NAMES, WHITE, DType, FrameChoice, ImageFormat
@@ -77,24 +78,26 @@ class ImageMaker:
         self.unconverted: dict[str, ImageFormat] = {}
         """The outputs that keep their stored integers, each with the format that the front end must give it."""
         self._cropped = {name: self._cropped_output(name, role) for name, role in self._roles(wanted).items()}
+        self._points = self._points_writer(wanted) if settings.points and wanted & set(POINTS_NAMES) else None
         self._frames_read = self._frames_by_role()
         self._windows: dict[str, int] = {}
         """For each role whose tiles the batch kernel decodes, how many crops that needs at once."""
-        # Degradations use each crop several times, so then all the crops are decoded first.
-        for role, _, writer in () if self._has_margins else self._cropped.values():
+        # Degradations and points read the crops themselves, so then all the crops are decoded first.
+        for role, _, writer in () if self._has_margins or self._points else self._cropped.values():
             needed = len(self._frames_read[role] or range(settings.frames)) if writer.window > 1 else 1
             self._windows[role] = max(needed, self._windows.get(role, 1))
         self.specs = {
             name: output.writer.spec(None, *self._size(output.role, outline.size) or (None, None))
             for name, output in self._cropped.items()
         }
+        self.specs |= self._points.specs if self._points else {}
         if self._degraded and (drawn := self._plan(outline.firsts[0]).drawn):
             self.specs |= self._degraded.specs(drawn)
 
     def _roles(self, wanted: set[str]) -> dict[str, str]:
         """Returns the role that each wanted output without a degradation is read from."""
         settings = self._settings
-        roles = {"target": "target" if "target" in self._mixture.manifest.channels else None}
+        roles = {"target": "target" if self._mixture.manifest.has_target and not settings.points else None}
         if not settings.degrade and wanted & {"input", "input2"}:
             roles["input"] = input_role(self._mixture, settings)
             roles["input2"] = roles["input"] if settings.degrade is not None else None
@@ -115,9 +118,17 @@ class ImageMaker:
         writer = BatchWriter(channels, mixture.itemsizes, form, count, settings.swaps_colours)
         return _CroppedOutput(role, frames, writer)
 
+    def _points_writer(self, wanted: set[str]) -> PointsWriter:
+        settings, channels = self._settings, self._mixture.manifest.channels["target"]
+        if self._degraded and "target" in self._degraded.names:
+            raise Error("points takes pixels of the stored target, which degrade changes. Leave out one of them.")
+        form = settings.formats["target"]._replace(layout="NHWC")
+        writer = BatchWriter(channels, self._mixture.itemsizes, form, bgr=settings.swaps_colours)
+        return PointsWriter(settings.points, channels, writer, wanted)
+
     def _frames_by_role(self) -> dict[str, list[int] | None]:
         """Each role is read once, with all the frames that any output needs."""
-        read: dict[str, list[int] | None] = {"target": None} if self._has_margins else {}
+        read: dict[str, list[int] | None] = {"target": None} if self._has_margins or self._points else {}
         for role, frames, _ in self._cropped.values():
             others = read.get(role, [])
             read[role] = None if frames is None or others is None else sorted({*frames, *others})
@@ -168,4 +179,6 @@ class ImageMaker:
                 arrays[name] = [writer.write(one[None], *own)[0] for one, own in zip(table, sizes, strict=True)]
             else:
                 arrays[name] = writer.write(table, *self._size(role, size) or size)
+        if self._points:
+            arrays |= self._points.write(crops["target"].narrowed(samples.boxes[part])[:, 0], samples, part)
         return arrays | self._degraded.make(drawn, crops, part) if self._degraded and drawn else arrays

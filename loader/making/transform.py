@@ -15,12 +15,13 @@ from cropfeed.loader.crops import BatchWriter, crop_table
 from cropfeed.loader.degrade import noise_map_format
 from cropfeed.loader.making import Arrays, Make, Maker
 from cropfeed.loader.making.images import chosen_frames
-from cropfeed.loader.outputs import FOR_COMPUTING, ROLES, ArraySpec, FrameChoice, ImageFormat, info_of, role_of
+from cropfeed.loader.outputs import FOR_COMPUTING, ROLES, TEXT, ArraySpec, FrameChoice, ImageFormat, info_of, role_of
 from cropfeed.loader.sampling.samples import Outline, Samples
 from cropfeed.loader.settings import LoaderSettings
+from cropfeed.records.memory import BufferPool
 from cropfeed.transforms.random import derive
 
-_GROUP_BYTES = 2_000_000
+_GROUP_BYTES = 3_000_000
 """Samples are made and converted in groups, which stay in the processor's cache."""
 _STREAM = 3
 """The lower numbers belong to the degradations."""
@@ -71,7 +72,7 @@ class TransformMaker:
 
     def __init__(self, inner: Maker, settings: LoaderSettings, outline: Outline, is_fixed: bool) -> None:
         self._inner, self._settings = inner, settings
-        self._names = sorted(settings.outputs.names)
+        self._names = {name: role_of(name) for name in sorted(settings.outputs.names)}
         largest = math.prod(settings.largest_crop or outline.size or (_GROUP_BYTES,)) * (outline.frames or 1)
         self._per_group = max(1, _GROUP_BYTES // (12 * largest))
         # The first sample shows the shapes, and lets a wrong function fail before training.
@@ -80,6 +81,7 @@ class TransformMaker:
         self._images: dict[str, _ImageOutput] = {}
         self._fixed_axes: dict[str, Iterable[int]] = {}
         self.specs: dict[str, ArraySpec] = {}
+        self._pools: dict[str, BufferPool] = {}
         for name, value in self._first.items():
             if role := role_of(name):
                 choice = settings.input_frames if role == "input" else settings.target_frames
@@ -91,21 +93,31 @@ class TransformMaker:
                 spec = ArraySpec.of(value[None])
                 self.specs[name] = spec if is_fixed else spec._replace(shape=(None,) * len(spec.shape))
                 self._fixed_axes[name] = range(value.ndim * is_fixed)
+                if is_fixed and spec.dtype != TEXT:
+                    self._pools[name] = BufferPool()
 
     def plan(self, samples: Samples) -> Make:
         return partial(self._make, self._inner.plan(samples), derive(samples.seeds, _STREAM))
 
     def _make(self, inner: Make, seeds: np.ndarray, part: slice) -> Arrays:
         count, batch = part.stop - part.start, dict.fromkeys(self._images)
-        others: dict[str, list[np.ndarray]] = {name: [] for name in self.specs if name not in self._images}
+        # Fresh memory would take longer than the copy. Text and arrays of any size are left to NumPy.
+        others: Arrays = {
+            name: self._pools[name].take((count, *first.shape), first.dtype)[0]
+            if name in self._pools
+            else [None] * count
+            for name, first in self._first.items()
+            if name not in self._images
+        }
         for start in range(part.start, part.stop, self._per_group):
             group = slice(start, min(start + self._per_group, part.stop))
             results = [self._checked(key, result) for key, result in self._results(inner, seeds, group)]
             for name, output in self._images.items():
                 batch[name] = output.write([result[name] for result in results], batch[name], start - part.start, count)
             for name, values in others.items():
-                values += [result[name] for result in results]
-        return batch | {name: np.array(values) for name, values in others.items()}
+                for place, result in enumerate(results, start - part.start):
+                    values[place] = result[name]
+        return batch | {name: np.asarray(values) for name, values in others.items()}
 
     def _results(self, inner: Make, seeds: np.ndarray, group: slice) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
         """Yields each sample's key, and its wanted outputs as flat arrays."""
@@ -121,13 +133,13 @@ class TransformMaker:
             yield columns["key"][number], dict(self._wanted({**sample, **(returned or {})}))
 
     def _wanted(self, sample: dict[str, Any]) -> Iterator[tuple[str, np.ndarray]]:
-        for name in self._names:
+        for name, role in self._names.items():
             if name not in sample:
                 raise Error(
                     f"outputs names {name!r}, but the sample has only these after transform: {', '.join(sample)}."
                     + checks.suggestion(name, sample)
                 )
-            if role_of(name):
+            if role:
                 yield name, np.ascontiguousarray(_as_array(name, sample[name], np.float32))
             elif name == "info":
                 yield from _flattened(name, sample[name])

@@ -26,6 +26,8 @@ class LoaderSettings:
     scale: int
     """It is 1 with a range of scales."""
     scale_range: tuple[float, float] | None
+    points: int
+    """It is 0 where the target is an image."""
     align: int
     seed: int
     start_step: int | None

@@ -12,6 +12,7 @@ from cropfeed.loader.settings import LoaderSettings, Stage
 from cropfeed.loader.settings.levels import levels_by_role
 from cropfeed.loader.settings.sizes import scales_of, sides_of, stages_of
 from cropfeed.loader.settings.video import with_windows
+from cropfeed.records.manifest import Manifest
 
 
 def resolve(options: LoaderOptions, datasets: list[Component]) -> LoaderSettings:
@@ -37,6 +38,7 @@ def resolve(options: LoaderOptions, datasets: list[Component]) -> LoaderSettings
         input_crop=sides_of(options.input_crop),
         scale=scale,
         scale_range=scale_range,
+        points=options.points or 0,
         align=options.align,
         seed=options.seed,
         start_step=options.start_step,
@@ -57,6 +59,8 @@ def resolve(options: LoaderOptions, datasets: list[Component]) -> LoaderSettings
         settings = _for_training(settings, options, datasets)
     if settings.swaps_colours and (settings.degrades or any(count % 3 for count in manifest.channels.values())):
         raise Error('augment="bgr" is for RGB images without degrade. Leave it out, or swap the channels in transform.')
+    if settings.points:
+        _check_points(settings, manifest)
     if scale_range:
         _check_range_of_scales(settings)
     return with_windows(replace(settings, chops=settings.pads or _resizes_like_a_build(given)), options, manifest)
@@ -92,16 +96,28 @@ def _resizes_like_a_build(degrades: list[Any]) -> bool:
     return any(isinstance(step, Resize) and step.rounds for step in Chain([one for one in degrades if one]).steps)
 
 
+def _check_points(settings: LoaderSettings, manifest: Manifest) -> None:
+    crops = [stage.crop for stage in settings.stages if stage.crop]
+    if manifest.is_video or not manifest.has_target or settings.mixup or len(crops) < len(settings.stages):
+        raise Error("points is for crops of images that have targets, and without mixup. Leave it out.")
+    if settings.scale_range and settings.input_crop:
+        crops = [
+            (round(settings.input_crop[0] * (low := settings.scale_range[0])), round(settings.input_crop[1] * low))
+        ]
+    if settings.points > (pixels := min(height * width for height, width in crops)):
+        raise Error(f"points={settings.points} is more than the {pixels} pixels of the smallest target. Lower it.")
+
+
 def _check_range_of_scales(settings: LoaderSettings) -> None:
     if settings.degrades:
         raise Error(
             f"scale={settings.scale_range} makes the input itself, so it takes no degradation. Give degrade=(), "
             "and degrade the input in transform if you need to."
         )
-    if settings.batch_size > 1 and "target" in settings.outputs.names and not settings.transform:
+    if settings.batch_size > 1 and "target" in settings.outputs.names and not (settings.points or settings.transform):
         raise Error(
             f"With scale={settings.scale_range} the targets differ in size, so they cannot fill "
-            f"batch_size={settings.batch_size}. Give a transform that takes equally many pixels of each, or use "
+            f"batch_size={settings.batch_size}. Take equally many pixels of each, by points or transform, or use "
             "batch_size=1."
         )
 

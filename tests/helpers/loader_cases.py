@@ -53,6 +53,7 @@ def _cases(x2, clean, rain, film):
     points = {"transform": _jitter, "outputs": ("input", "target", "points", "word")}
     return {
         "transform": (x2, {"scale": (1, 4), "input_crop": 8, "batch_size": 3, **points}),
+        "points": (x2, {"scale": (1, 4), "input_crop": 8, "batch_size": 3, "points": 9, "outputs": ("input", "coord")}),
         "schedule": (x2, {**usual, "schedule": stages, "small": "pad", "mixup": 1.2, "mixup_probability": 0.7}),
         "resized": (x2, {**usual, "scale": 4, "rescale": (1, 0.5), "sample": "area", "align": 8}),
         "tasks": (tasks, {**usual, "outputs": ("input", "target", "task")}),
