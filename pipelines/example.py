@@ -21,8 +21,10 @@ class Frame(NamedTuple):
     """In a video file, its own time and that of the next frame that is wanted."""
     starts_group: bool = True
     """Decoding can start here, without the frames before."""
-    size: tuple[int, int, int] = (0, 0, 0)
-    """In a video file, the height, the width and the bytes in a value."""
+    size: tuple[int, ...] = (0, 0, 0)
+    """In a video file, the fields of its `Header`."""
+    inputs: tuple["Frame", ...] = ()
+    """Where the same frame stands in the video file of each input."""
 
     @property
     def full_clip(self) -> str:

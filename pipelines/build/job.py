@@ -99,7 +99,7 @@ def describe_job(
     output = Output(storage_at(out))
     output.check_ownership()
     side_files = SideFiles(storage_at(scratch) if options.dry_run else output.storage)
-    files = lists.ListFiles(os.fsdecode(source), output.storage)
+    files = lists.ListFiles(os.fsdecode(source), output.storage, side_files.storage)
     options = files.located(options)
     lines = {"list": lists.read_lines("list", options.list, files)} if options.list else {}
     if options.exclude_files:

@@ -131,7 +131,10 @@ RECIPES = {
         ),
         VideoRecipe(
             VIDEO,
-            ("input", "scale", "no_target", "chop", "warp", "every", "colour_matrix", "colour_range"),
+            (
+                *("input", "scale", "no_target", "chop", "warp", "every"),
+                *("colour_matrix", "colour_range", "yuv_size", "yuv_format"),
+            ),
             (steps.as_inputs_alone, steps.align_or_shrink),
         ),
         Recipe(

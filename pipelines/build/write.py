@@ -26,7 +26,10 @@ from cropfeed.transforms.threads import Threads
 
 _LEAST_FRAMING = 200
 """The bytes that an example takes beside its pixels, in its record and in the indexes."""
-_LIBRARIES = "apache-beam cropfeed imagecodecs numba numpy opencv-python-headless pillow simplejpeg tifffile"
+_LIBRARIES = (
+    "apache-beam cropfeed imagecodecs numba numpy opencv-python-headless openexr pillow pillow-heif rawpy simplejpeg "
+    "tifffile"
+)
 
 _log = logging.getLogger("cropfeed")
 

@@ -1,5 +1,6 @@
 """Sources in which each image is a file: alone, paired by templates, or paired by a table."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -20,10 +21,12 @@ from cropfeed.records.templates import Template, composed
 from cropfeed.results import Bad
 from cropfeed.storage.base import File, Folder, JsonFile
 from cropfeed.transforms.codecs.decode import IMAGE_SUFFIXES, Decoded, Decoding, Header, decode_file, probe
+from cropfeed.transforms.codecs.formats import preference
 
 T = TypeVar("T")
 Rows = list[list[Any]]
 """The rows of `pairs`. Each has the paths of the inputs and of the target, and then any named values."""
+_IMAGE_ENDING = re.compile(rf"(\.({'|'.join(sorted(IMAGE_SUFFIXES))}))+$", re.IGNORECASE)
 
 
 def is_image(path: str) -> bool:
@@ -34,14 +37,21 @@ class ImageFiles(Source):
     """Each image file is an example."""
 
     def search(self, task: File | Folder, counts: BuildCounts) -> Iterator[tuple[str, Any]]:
-        return ((file.path, file) for file in self._image_files(task, counts))
+        return ((_IMAGE_ENDING.sub("", file.path), file) for file in self._image_files(task, counts))
 
     def _image_files(self, task: File | Folder, counts: BuildCounts) -> Iterator[File]:
         return self.tree.wanted_files(task, is_image, "not images", counts)
 
     def join(self, items: list[Any]) -> Iterator[Found]:
-        (file,) = items
-        yield Found(Example(file.path, split_of_path(file.path), (file,)), [file.path])
+        """A camera or a converter may leave a JPEG beside each HEIC or raw file. Only one of the two is an example."""
+        places = {file.path: preference(suffix_of(file.path)) for file in items}
+        best = min(places, key=lambda path: (places[path], path))
+        for file in items:
+            example: Example | Bad = Example(file.path, split_of_path(file.path), (file,))
+            if places[file.path] > places[best]:
+                kinds = (option("target", "{name:path}." + suffix_of(path)) for path in (best, file.path))
+                example = Bad(file.path, f"may be the same picture as {best}; choose with {' or '.join(kinds)}")
+            yield Found(example, [file.path])
 
     def read_headers(self, example: Example) -> list[Header]:
         return self._for_each_file(example, self._read_header)

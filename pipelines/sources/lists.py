@@ -15,7 +15,7 @@ from cropfeed.pipelines.sources import tfds
 from cropfeed.pipelines.sources.listing import Tree
 from cropfeed.pipelines.sources.selection import Line
 from cropfeed.records.templates import composed
-from cropfeed.storage.base import File, Storage
+from cropfeed.storage.base import Storage
 from cropfeed.transforms.codecs.decode import IMAGE_SUFFIXES
 from cropfeed.transforms.video.frames import VIDEO_SUFFIXES
 
@@ -32,12 +32,12 @@ _COPY_MARK = re.compile(r" (\(\d+\)|(- )?copy( \d+)?)$", re.IGNORECASE)
 class ListFiles:
     """Finds and reads the files of these options. A path that leads nowhere from here may start at SOURCE."""
 
-    def __init__(self, source: str, out: Storage) -> None:
-        self._source, self._out = source, out
+    def __init__(self, source: str, out: Storage, work: Storage) -> None:
+        self._source, self._out, self._work = source, out, work
 
     @cached_property
-    def _storage(self) -> Storage:
-        return Tree.at(self._source, self._out).storage
+    def _tree(self) -> Tree:
+        return Tree.at(self._source, self._out, self._work)
 
     def located(self, options: BuildOptions) -> BuildOptions:
         """Gives each file its whole address, so that a rerun from another folder knows it for the same."""
@@ -48,10 +48,10 @@ class ListFiles:
     def _address(self, name: str, path: str) -> str:
         if os.path.lexists(path):
             return path
-        inside = None if self._source.startswith(tfds.PREFIX) else self._storage.relative(as_path(path))
-        if not (inside and isinstance(self._storage.stat(inside), File)):
+        inside = None if self._source.startswith(tfds.PREFIX) else self._tree.storage.relative(as_path(path))
+        if not (inside and self._tree.file_at(inside)):
             raise Error(f"Cannot read {option(name)} {path}: there is no such file, here or in SOURCE.")
-        return self._storage.address(inside)
+        return self._tree.storage.address(inside)
 
     def text(self, name: str, address: Path) -> str:
         try:
@@ -69,8 +69,10 @@ class ListFiles:
     def _read(self, address: str) -> bytes:
         if os.path.lexists(address):
             return pathlib.Path(address).read_bytes()
-        path = self._storage.relative(address)
-        return self._storage.retrying(path, lambda: self._storage.read(path))
+        storage = self._tree.storage
+        if not (file := self._tree.file_at(storage.relative(address))):
+            raise FileNotFoundError(0, "there is no such file")
+        return storage.retrying(file.path, lambda: storage.read_file(file))
 
 
 def as_path(name: str) -> str:
