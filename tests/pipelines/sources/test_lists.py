@@ -2,6 +2,7 @@
 
 import pytest
 from making import write_images
+from packing import contents_of, pack
 
 import cropfeed
 
@@ -115,6 +116,15 @@ def test_a_list_s_path_may_start_at_source(tmp_path, monkeypatch):
     assert taken(tmp_path, list="meta/some.txt", exclude="gone.txt") == ["a.png"]
     with pytest.raises(cropfeed.Error, match=r"list none\.txt: there is no such file, here or in SOURCE"):
         taken(tmp_path, list="none.txt")
+
+
+def test_so_it_may_in_an_archive_or_a_bucket(tmp_path, gcs):
+    write_images(tmp_path / "in", ["set/a.png", "set/b.png", "set/c.png"])
+    (tmp_path / "in/set/pairs.csv").write_text("gt,lq,iso\r\nb.png,a.png,200", "utf-16")
+    pack(tmp_path / "set.zip", contents_of(tmp_path / "in"))
+    for source in (tmp_path / "set.zip", gcs.upload(tmp_path / "in", "in")):
+        report = cropfeed.build("paired", source, tmp_path / "out", pairs="set/pairs.csv", dry_run=True)
+        assert (report.first_examples, report.values) == ([["set/a.png", "set/b.png"]], {"iso": "int64"})
 
 
 @pytest.mark.parametrize("content", [b"PK\x03\x04\x14\0\0\0", "a.png".encode("utf-16")[:-1]])
