@@ -93,7 +93,7 @@ def _show_summary(report: BuildReport) -> None:
     if report.channels and (report.channels.get("target") != 3 or report.channels.get("input", 3) != 3):
         say(f"It stores {channels_text(report.channels)}.")
     if report.values:
-        say(f"Each example has the named values {values_text(report.values)}.")
+        say(f"It stores the named values {values_text(report.values)}.")
     if report.added is not None:
         say(f"Since the last build: {report.added:,} example(s) added, {report.removed:,} removed.")
     if report.replaced_bytes:
