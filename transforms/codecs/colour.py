@@ -93,7 +93,14 @@ def from_floats(floats: NDArray[Any], float_range: tuple[float, float] | None) -
 
     It also takes signed and 32-bit integers, whose type does not say what black and white are either.
     """
-    least, most = float(floats.min()), float(floats.max())
+    extremes = floats
+    if floats.dtype == np.float16:
+        # NumPy computes with halves one by one. Their extremes are among those of their bits, signed and unsigned.
+        bits = [
+            find(floats.view(kind)) & np.int32(0xFFFF) for kind in (np.int16, np.uint16) for find in (np.min, np.max)
+        ]
+        extremes = np.array(bits, np.uint16).view(np.float16)
+    least, most = float(extremes.min()), float(extremes.max())
     if not (np.isfinite(least) and np.isfinite(most)):
         raise BadExample("holds NaN or infinite values; replace them or leave it out")
     if float_range is None:
@@ -106,6 +113,10 @@ def from_floats(floats: NDArray[Any], float_range: tuple[float, float] | None) -
             f"holds values from {least:g} to {most:g}, outside {option('float_range', float_range)}; "
             "widen the range or clip the values"
         )
+    if floats.dtype in (np.float16, np.int16) and floats.size > _STRIP_PIXELS:
+        every_value = np.nan_to_num(np.arange(1 << 16, dtype=np.uint16).view(floats.dtype)).reshape(1, -1, 1)
+        levels = quantise(every_value, low, high, np.uint16).ravel()
+        return _in_strips(levels.take, floats.view(np.uint16), floats.shape[2], np.uint16)
     return quantise(floats, low, high, np.uint16)
 
 

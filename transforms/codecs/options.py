@@ -23,6 +23,7 @@ class Decoding:
         keep_channels: Give the channels that the file has, such as alpha, bands or the four of a Bayer mosaic.
         develop_raw: Turn a camera raw file into RGB.
         yuv_size, yuv_format: These say what a raw .yuv file holds, as "1920x1080" and "yuv420p10le" do.
+        input_scale: How many times smaller a video is than its target, to which `yuv_size` and an assumed matrix refer.
     """
 
     grey: bool = False
@@ -35,6 +36,7 @@ class Decoding:
     develop_raw: bool = False
     yuv_size: str | None = None
     yuv_format: str | None = None
+    input_scale: int = 1
 
     def __post_init__(self) -> None:
         checks.one_of(option("alpha"), self.alpha, get_args(Alpha))

@@ -28,10 +28,10 @@ from cropfeed.transforms.video.pixels import Converter, check_convertible, heade
 from cropfeed.transforms.video.scene_cuts import is_cut
 
 _CONTAINER_SUFFIXES = "3g2 3gp asf avi dv f4v flv ivf m2t m2ts m4v mkv mov mp4 mpeg mpg mts mxf nut ogv ts vob webm wmv"
-_STREAM_SUFFIXES = "264 265 h264 h265 hevc m2v y4m"
+_STREAM_SUFFIXES = "264 265 h264 h265 hevc m2v y4m yuv"
 
 VIDEO_SUFFIXES = frozenset(f"{_CONTAINER_SUFFIXES} {_STREAM_SUFFIXES}".split())
-"""The suffixes of videos, in lower case. The format itself is recognised by its content."""
+"""The suffixes of videos, in lower case. Except in a .yuv file, the format is recognised by its content."""
 
 T = TypeVar("T")
 

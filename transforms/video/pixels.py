@@ -138,7 +138,9 @@ def _matrix(frame: Any, decoding: Decoding) -> str:
     if decoding.colour_matrix:
         return decoding.colour_matrix
     if frame.colorspace in _UNTAGGED:
-        return "bt709" if frame.width >= 1280 or frame.height > 576 else "bt601"
+        # An input that was scaled down from its target still has the target's matrix.
+        width, height = frame.width * decoding.input_scale, frame.height * decoding.input_scale
+        return "bt709" if width >= 1280 or height > 576 else "bt601"
     if frame.colorspace not in _MATRICES:
         name = _OTHER_MATRICES.get(frame.colorspace, f"number {frame.colorspace}")
         raise BadExample(

@@ -64,7 +64,8 @@ class _Frames(ImageFiles):
     def _decode_file(self, file: File, decoding: Decoding) -> Decoded:
         decoded = super()._decode_file(file, decoding)
         if decoded.frames > 1:
-            raise BadExample(f"holds {decoded.frames} frames; save each as a file, or convert it to a video")
+            whole = option("target", "{clip:path}." + suffix_of(file.path))
+            raise BadExample(f"holds {decoded.frames} frames; to take such files as clips, give {whole}")
         return decoded
 
 

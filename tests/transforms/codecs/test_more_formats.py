@@ -15,7 +15,7 @@ import pillow_heif
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_bands import details
+from test_bands import STORED, details
 from test_decode import (
     DEEP,
     RGB,
@@ -28,6 +28,7 @@ from test_decode import (
     on_white,
     quick,
     saved,
+    tiff,
     written,
 )
 from videos import by_the_standard, photo
@@ -38,6 +39,9 @@ from cropfeed.transforms.codecs.decode import Decoding, decode, probe
 from cropfeed.transforms.codecs.profiles import is_srgb
 
 PHOTO = np.ascontiguousarray(photo("astronaut")[100:164, 180:276])
+JPEG_XL_IN_PQ = (
+    "ff0a18100104e4d1230e0700000080080201007c004b18938e8385841354b700ebd103ec7d0000c0bd288a162c58f05e88102102"
+)
 ADOBE_RGB = imagecodecs.cms_profile("adobergb")
 
 
@@ -146,6 +150,21 @@ def test_openexr_equals_ffmpeg():
         assert_decodes(data, expected, float_range=(0, 4))
     assert_bad(data, "holds floats, from .* give black and white in float_range")
     assert_bad(data, "outside float_range", float_range=(0, 1))
+    for value in (np.nan, -np.nan, np.inf, -np.inf):
+        assert_bad(exr({"Y": np.float16([[-1, value, 1]])}), "NaN or infinite", float_range=(-1, 1))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.int16])
+def test_large_images_of_16_bit_numbers_equal_the_same_values_in_doubles(dtype):
+    values, options = (
+        np.random.default_rng(0).uniform(-300, 700, (600, 500)).astype(dtype),
+        {"float_range": (-300, 700)},
+    )
+    assert_decodes(
+        tiff(values, "minisblack"), decode(tiff(np.float64(values), "minisblack"), Decoding(**options)), **options
+    )
+    for row, least, most in (([-9, -2], -9, -2), ([3, 8], 3, 8), ([-7, -1, 0, 2, 5], -7, 5)):
+        assert_bad(tiff(dtype([row]), "minisblack"), f"from {least} to {most};")
 
 
 def test_openexr_with_alpha_layers_and_bands():
@@ -222,10 +241,19 @@ def test_profiles_are_read_and_applied_only_on_request():
     assert not is_srgb(details(exr(planes("RGB", np.float32(RGB))), float_range=(0, 255)).read_profile())
 
 
+def test_lossy_jpeg_xl_with_an_icc_profile_gives_values_in_that_profile():
+    """cjxl made the file from this ramp, in a PNG with wide primaries and a curve of its own."""
+    ramp = np.dstack(np.broadcast_arrays(*np.ogrid[40:200:10, 60:220:10], 128))
+    decoded = details((STORED.parent / "lossy-with-icc.jxl").read_bytes())
+    assert np.abs(decoded.image - ramp).mean() < 1
+    assert not is_srgb(decoded.read_profile())
+
+
 def test_hdr_is_never_taken_for_srgb():
     deep = noise(24, 40, 3, top=1023)
     files = [heic(deep, 10, color_primaries=9, transfer_characteristics=16)]
     files += [bytes(imagecodecs.avif_encode(deep, 100, bitspersample=10, speed=10, primaries=9, transfer=16))]
+    files += [bytes.fromhex(JPEG_XL_IN_PQ)]
     for data in files:
         assert_bad(data, "primaries 9 with transfer 16", to_srgb=True)
 

@@ -68,12 +68,13 @@ def test_frames_equal_what_was_saved_in_any_order(name):
 
 
 @pytest.mark.parametrize("name", SEQUENCES)
-def test_a_cut_file_is_bad_or_has_lost_no_frame(name, monkeypatch):
+def test_a_cut_file_is_bad_or_has_lost_no_frame(name, monkeypatch, caplog):
     monkeypatch.setattr(PIL.ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     data = SEQUENCES[name]
     for end in range(len(data) - 1, 0, -len(data) // 40):
         with contextlib.suppress(BadExample):
             np.testing.assert_array_equal(all_frames(data[:end]), CLIP)
+    assert caplog.text == ""
 
 
 def test_a_gif_equals_ffmpeg():

@@ -42,9 +42,12 @@ def read_layout(source: FileBytes, decoding: Decoding) -> Layout:
 
 
 def read_samples(data: bytes, decoding: Decoding) -> NDArray[Any]:
-    names, is_picture = _channels(header := _open(io.BytesIO(data), header_only=True).header())
+    headers, opened = _open(io.BytesIO(data), header_only=True), _open(io.BytesIO(data), separate_channels=True)
+    if len(opened.parts) < len(headers.parts):  # the library leaves out a part that it cannot read
+        raise damaged("its pixels cannot be read")
+    names, is_picture = _channels(header := headers.header())
     with as_damage(*_ERRORS):
-        channels = _open(io.BytesIO(data), separate_channels=True).channels()
+        channels = opened.channels()
         planes = np.stack([channels[name].pixels for name in names])
     samples = _displayed(np.moveaxis(planes, 0, 2), header)
     if is_picture and len(names) in (2, 4):

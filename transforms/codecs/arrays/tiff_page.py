@@ -72,7 +72,7 @@ def first_page(source: FileBytes) -> Any:
 @contextmanager
 def parsing() -> Iterator[None]:
     """Within it, the errors that tifffile and its codecs raise on bad bytes mean damage."""
-    _this_thread.is_reading = True
+    was_reading, _this_thread.is_reading = getattr(_this_thread, "is_reading", False), True
     try:
         with np.errstate(all="ignore"):
             yield
@@ -84,7 +84,7 @@ def parsing() -> Iterator[None]:
             raise
         raise damaged_by(error) from None
     finally:
-        _this_thread.is_reading = False
+        _this_thread.is_reading = was_reading
 
 
 def page_layout(source: FileBytes, page: Any) -> Layout:
