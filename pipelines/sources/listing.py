@@ -15,7 +15,7 @@ from cropfeed.errors import Error
 from cropfeed.pipelines.counts import BuildCounts
 from cropfeed.pipelines.sources.kinds import Kind, kind_of
 from cropfeed.pipelines.sources.splits import split_in_name
-from cropfeed.storage.archives.base import archive_kind
+from cropfeed.storage.archives.base import archive_kind, is_link_in_archive
 from cropfeed.storage.base import File, Folder, Storage
 from cropfeed.storage.local import DANGLING
 from cropfeed.storage.schemes import storage_at
@@ -143,6 +143,8 @@ class Tree:
                 counts.passed_over["hidden"] += 1
             elif file.stamp == DANGLING:
                 counts.passed_over["links that lead nowhere"] += 1
+            elif is_link_in_archive(file):
+                counts.passed_over["links in archives"] += 1
             else:
                 kind = kind_of(file.path)
                 counts.passed_over[kind.value if kind in (Kind.ARCHIVES, Kind.PARQUET, Kind.ARRAYS) else others] += 1
@@ -183,7 +185,7 @@ class _UnpackedTree(Tree):
 
     def _unpacked(self, will_read: bool) -> Iterator[File]:
         """One process lists all archives, since only then can it tell that no two files have one path."""
-        archives, others = [], []
+        archives, others = list[File](), list[File]()
         for file in self.loose.all_files():
             kind = None if is_hidden(file.path) else archive_kind(file.path)
             (archives if kind and self.only_kind in (None, kind) else others).append(file)

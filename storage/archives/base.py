@@ -44,6 +44,11 @@ LINK = (
 )
 
 
+def is_link_in_archive(file: File) -> bool:
+    """A member's stamp holds its fault."""
+    return LINK in file.stamp
+
+
 @dataclass(frozen=True)
 class Archive(ABC):
     storage: Storage

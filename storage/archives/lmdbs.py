@@ -25,7 +25,7 @@ class LmdbArchive(Archive):
 
     def _members_from(self, first: bytes) -> tuple[list[Member], bytes | None]:
         """Gives some members, and the key after them."""
-        members, size = [], 0
+        members, size = list[Member](), 0
         with self._transaction() as transaction:
             cursor = transaction.cursor()
             for key, value in cursor if cursor.set_range(first) else ():

@@ -126,9 +126,16 @@ class TarArchive(Archive):
         return f"{COPY_PREFIX}{name}-{number}"
 
     def prepare(self, members: list[Member]) -> None:
-        copies = {self._copy_path(number) for member in members for number in member.place[1:]}
-        if self.work and None in map(self.work.size, copies):
+        last_in_copy = {number: member for member in members if not member.fault for number in member.place[1:]}
+        if not all(map(self._has_copy_of, last_in_copy.values())):
             list(self.members())
+
+    def _has_copy_of(self, member: Member) -> bool:
+        """The list outlasts the copies. A build also deletes them if it lacks room, and a power cut may shorten one."""
+        assert self.work
+        start, number = member.place
+        size = self.work.size(self._copy_path(number))
+        return size is not None and size >= start + member.size
 
     def open(self, member: Member, whole: bool) -> Any:
         storage, file = self._holder(member)
@@ -145,12 +152,10 @@ class TarArchive(Archive):
         if not member.place[1:]:
             return self.storage, self.file
         assert self.work
-        path = self._copy_path(member.place[1])
-        # The list outlasts the copies, and a build also deletes them if it is short of room.
-        if self.work.size(path) is None:
+        if not self._has_copy_of(member):
             with _copying:
                 self.prepare([member])
-        return self.work, File(path, member.place[0] + member.size, "")
+        return self.work, File(self._copy_path(member.place[1]), member.place[0] + member.size, "")
 
 
 def _member(entry: tarfile.TarInfo, place: list[int]) -> Member:

@@ -73,7 +73,8 @@ class _ImageArray:
         self._check(keep_channels)
         self.layout = Layout(*self._shape[:2], min(self._array.dtype.itemsize, 2), channels=self._shape[2])
         self.image_bytes = math.prod(self._shape) * self._array.dtype.itemsize
-        self._held_from, self._held = 0, np.empty(0)
+        self._held: NDArray[Any] = np.empty(0)
+        self._held_from = 0
 
     def _check(self, keep_channels: bool) -> None:
         if self._array.fault:

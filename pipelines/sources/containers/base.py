@@ -78,9 +78,9 @@ def as_damaged_file(*kinds: type[Exception]) -> Iterator[None]:
         yield
     except MemoryError:
         raise
-    except (OSError, *kinds) as error:
-        if isinstance(error, OSError) and error.errno is not None:
-            raise
+    except OSError as error:
+        raise error if error.errno is not None else damaged_by(error) from None
+    except kinds as error:
         raise damaged_by(error) from None
 
 

@@ -3,12 +3,12 @@
 import io
 import re
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from cropfeed.errors import BadExample, Error
+from cropfeed.messages import size_text
 from cropfeed.pipelines.counts import BuildCounts
 from cropfeed.pipelines.example import Example, position_key
 from cropfeed.pipelines.options import BuildOptions
@@ -24,15 +24,25 @@ from cropfeed.pipelines.sources.kinds import Kind, kind_of
 from cropfeed.pipelines.sources.listing import Tree, is_hidden
 from cropfeed.pipelines.sources.splits import split_named
 from cropfeed.results import Bad
+from cropfeed.storage.archives.base import MOST_UNPACKED_BYTES
 from cropfeed.storage.base import File, Folder
 from cropfeed.transforms.codecs.decode import decode_file, probe
+from cropfeed.transforms.codecs.header import damaged
+from cropfeed.transforms.threads import chunked
 
-_BYTES_AT_ONCE = 8_000_000
+_BYTES_AT_ONCE, _MOST_ROWS_AT_ONCE = 8_000_000, 1000
+_BYTES_PER_JOIN = 64_000_000
 _HUB_SPLITS = {"training": "train", "dev": "val", "testing": "test", "eval": "test", "evaluation": "test"}
 _OWN_SPLIT = re.compile(r"(?:^|/)data/(\w{1,64})-\d{5}-of-\d{5}[^/]*$", re.ASCII)
 _GIT_LFS = b"version https://git-lfs"
 
-Cells = list[bytes | None]
+Cells = tuple[bytes | None, ...]
+
+
+class _RowGroup(NamedTuple):
+    number: int
+    rows: range
+    size: int
 
 
 def is_parquet(path: str) -> bool:
@@ -74,11 +84,10 @@ class ParquetRows(ContainerSource):
 
     @contextmanager
     def _open(self, file: File) -> Iterator[Any]:
-        import pyarrow
         from pyarrow import parquet
 
         require_content(file)
-        with self.storage.open(file) as opened, as_damaged_file(pyarrow.ArrowException, UnicodeDecodeError):
+        with self.storage.open(file) as opened, _as_damaged_table():
             if file.size < 1000 and opened.read(len(_GIT_LFS)) == _GIT_LFS:
                 raise BadExample("is a Git LFS pointer, not the table; run git lfs pull")
             yield parquet.ParquetFile(
@@ -88,47 +97,56 @@ class ParquetRows(ContainerSource):
     def search(self, task: File | Folder, counts: BuildCounts) -> Iterator[tuple[str, Any]]:
         for file in self.tree.wanted_files(task, is_parquet, "not Parquet files", counts):
             try:
-                groups = self.storage.retrying(file.path, partial(self._row_groups, file))
+                groups = self.storage.retrying(file.path, partial(self._checked_groups, file))
             except BadExample as error:
                 yield file.path, Bad(file.path, error.text)
-            else:
-                yield from ((position_key(file.path, rows.start), (file, rows)) for rows in groups if rows)
+                continue
+            # Each join reads the file's footer again, which grows with the number of groups.
+            for some in chunked(groups, 1 + len(groups) * _BYTES_PER_JOIN // file.size):
+                yield position_key(file.path, some[0].number), (file, some)
 
-    def _row_groups(self, file: File) -> list[range]:
+    def _checked_groups(self, file: File) -> list[_RowGroup]:
         with self._open(file) as table:
             if missing := set(self._columns) - set(_image_columns(table)):
                 raise BadExample(f"has no column of encoded images named {min(missing)}")
-            return _rows_of_groups(table)
+            return _row_groups(table)
 
     def join(self, items: list[Any]) -> Iterator[Found]:
         (item,) = items
         if isinstance(item, Bad):
             yield Found(item, [item.key])
             return
-        file, rows = item
-        for example in self.storage.retrying(file.path, partial(self._examples, file, rows)):
-            yield Found(example, [example.key, file.path])
+        file, groups = item
 
-    def _examples(self, file: File, rows: range) -> list[Example | Bad]:
-        found: list[Example | Bad] = []
-        split = split_on_the_hub(file.path)
+        def examples() -> list[Example | Bad]:
+            with self._open(file) as table:
+                return [example for group in groups for example in self._examples(file, table, group)]
+
+        yield from (Found(one, [one.key, file.path]) for one in self.storage.retrying(file.path, examples))
+
+    def _examples(self, file: File, table: Any, group: _RowGroup) -> Iterator[Example | Bad]:
+        split, row = split_on_the_hub(file.path), group.rows.start
         try:
-            for row, cells in self._rows(file, set(rows)):
+            for cells in self._cells(table, group):
                 key, size = position_key(file.path, row), sum(len(cell or b"") for cell in cells)
                 try:
                     headers = self._for_each(cells, lambda cell: tuple(probe(io.BytesIO(cell), self.decoding)))
-                    found.append(Example(key, split, (file,), (row, size), headers=tuple(headers)))
+                    yield Example(key, split, (file,), (row, size), headers=tuple(headers))
                 except BadExample as error:
-                    found.append(Bad(key, error.text))
+                    yield Bad(key, error.text)
+                row += 1
         except BadExample as error:
-            lost = rows[min(len(found), len(rows) - 1) :]
-            found.append(Bad(position_key(file.path, lost[0]), f"{error.text}; rows {lost[0]} to {lost[-1]} are lost"))
-        return found
+            yield Bad(position_key(file.path, row), f"{error.text}; rows {row} to {group.rows[-1]} are lost")
 
     def _read(self, examples: list[Example]) -> Generator[Decode, None, None]:
-        for _, cells in self._rows(examples[0].files[0], {position_in(example.key) for example in examples}):
-            yield partial(self._for_each, cells, partial(decode_file, decoding=self.decoding))
-        raise BadExample("has fewer rows than it declares")
+        wanted = {position_in(example.key) for example in examples}
+        with self._open(examples[0].files[0]) as table:
+            for group in _row_groups(table):
+                if not wanted.isdisjoint(group.rows):
+                    for row, cells in zip(group.rows, self._cells(table, group), strict=False):
+                        if row in wanted:
+                            yield partial(self._for_each, cells, partial(decode_file, decoding=self.decoding))
+        raise BadExample("has fewer rows than before; was it changed during the build?")
 
     def _for_each(self, cells: Cells, read: Any) -> list[Any]:
         results = []
@@ -141,24 +159,33 @@ class ParquetRows(ContainerSource):
                 raise BadExample(f"its column {column} {error.text}") from None
         return results
 
-    def _rows(self, file: File, wanted: set[int]) -> Iterator[tuple[int, Cells]]:
-        with self._open(file) as table:
-            for group, rows in enumerate(_rows_of_groups(table)):
-                if wanted.isdisjoint(rows):
-                    continue
-                at_once = len(rows) * _BYTES_AT_ONCE // max(1, table.metadata.row_group(group).total_byte_size)
-                row = rows.start
-                for batch in table.iter_batches(max(1, min(at_once, 1000)), [group], self._columns, use_threads=False):
-                    columns = [batch.column(name) for name in self._columns]
-                    for number in range(len(batch)):
-                        if row + number in wanted:
-                            yield row + number, [_bytes_in(column[number].as_py()) for column in columns]
-                    row += len(batch)
+    def _cells(self, table: Any, group: _RowGroup) -> Iterator[Cells]:
+        """Yields the cells of each row."""
+        row_bytes = 1 + group.size // len(group.rows)
+        if row_bytes > MOST_UNPACKED_BYTES:
+            raise BadExample(f"has rows of {size_text(row_bytes)}, over the limit of {size_text(MOST_UNPACKED_BYTES)}")
+        at_once, count = min(1 + _BYTES_AT_ONCE // row_bytes, _MOST_ROWS_AT_ONCE), 0
+        with _as_damaged_table():
+            for batch in table.iter_batches(at_once, [group.number], self._columns, use_threads=False):
+                count += len(batch)
+                yield from zip(*(map(_bytes_in, batch.column(name).to_pylist()) for name in self._columns), strict=True)
+        if count < len(group.rows):
+            raise damaged("it has fewer rows than it declares")
 
 
-def _rows_of_groups(table: Any) -> list[range]:
-    counts = (table.metadata.row_group(group).num_rows for group in range(table.num_row_groups))
-    return [range(start, end) for start, end in pairwise(accumulate(counts, initial=0))]
+def _as_damaged_table() -> AbstractContextManager[None]:
+    import pyarrow
+
+    return as_damaged_file(pyarrow.ArrowException, UnicodeDecodeError)
+
+
+def _row_groups(table: Any) -> list[_RowGroup]:
+    groups, start = [], 0
+    for number in range(table.num_row_groups):
+        about = table.metadata.row_group(number)
+        groups.append(_RowGroup(number, range(start, start + about.num_rows), about.total_byte_size))
+        start += about.num_rows
+    return [group for group in groups if group.rows]
 
 
 def _bytes_in(cell: Any) -> bytes | None:

@@ -146,6 +146,7 @@ def test_a_link_is_one_bad_example_and_an_unwanted_one_is_none(tmp_path):
     archive = pack(tmp_path / "a.tar", [("a.png", PNG), *links])
     report = cropfeed.build("sr", archive, tmp_path / "out", scale=2, skip_bad=True)
     assert (report.examples, [bad.key for bad in report.bad]) == (1, ["b.png"])
+    assert report.passed_over == {"links in archives": 1}
 
 
 def zipped(members):
