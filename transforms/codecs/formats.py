@@ -122,7 +122,7 @@ def _reader(module_name: str, decoding: Decoding, is_stored: bool) -> FormatRead
     module = importlib.import_module(f"{__package__}.{module_name}")
     package, name = module_name.split(".")
     if is_stored and name == "tiff":
-        return FormatReader(name, module.read_stored_layout, module.read_stored_samples)
+        return FormatReader(name, module.read_stored_layout, partial(module.read_stored_samples, decoding=decoding))
     functions = {key: value for key, value in vars(module).items() if key in FormatReader._fields}
     if package == "arrays":
         functions = {key: partial(function, decoding=decoding) for key, function in functions.items()}

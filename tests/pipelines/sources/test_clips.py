@@ -89,11 +89,13 @@ def test_unequal_counts_and_other_faults_of_pairs_are_bad(tmp_path):
 
 
 def test_a_pair_without_tags_has_one_matrix_whatever_its_sizes(tmp_path):
-    for folder, side in (("lq", 8), ("gt", 16)):
+    for folder, side in (("lq", 10), ("gt", 20)):
         (tmp_path / folder).mkdir()
         frame = to_yuv(np.full((side, 80 * side, 3), [200, 30, 90], np.uint8), "bt709")
         (tmp_path / folder / f"a_{80 * side}x{side}.yuv").write_bytes(raw_bytes([frame]))
-    (example,) = built(tmp_path, tmp_path / "out", input="lq/{clip}_640x8.yuv", target="gt/{clip}_1280x16.yuv", scale=2)
+    (example,) = built(
+        tmp_path, tmp_path / "out", input="lq/{clip}_800x10.yuv", target="gt/{clip}_1600x20.yuv", scale=2
+    )
     assert example["input"][0, 0].tolist() == example["target"][0, 0].tolist()
 
 

@@ -23,7 +23,7 @@ from hypothesis import strategies as st
 import cropfeed
 from cropfeed.errors import BadExample, Error
 from cropfeed.messages import for_command
-from cropfeed.transforms.codecs.decode import IMAGE_SUFFIXES, Decoding, decode, probe
+from cropfeed.transforms.codecs.decode import IMAGE_SUFFIXES, Decoding, decode, decode_file, decode_stored, probe
 
 FORMATS = Path(__file__).resolve().parents[4] / "shared" / "data" / "formats"
 pytestmark = pytest.mark.filterwarnings("error")
@@ -66,6 +66,8 @@ def assert_decodes(data, expected, **options):
     shape = (*expected.shape[:2], Decoding(**options).channels_for(expected.shape[2]))
     np.testing.assert_array_equal(image, np.broadcast_to(expected, shape), strict=True)
     assert image.flags.carray
+    if stored := decode_file(data, Decoding(**options)).file:
+        np.testing.assert_array_equal(decode_stored(stored, Decoding(**options)), image, strict=True)
     assert probe(io.BytesIO(data), Decoding(**options)) == (*image.shape[:2], image.itemsize, image.shape[2])
 
 

@@ -71,12 +71,12 @@ def read_stored_layout(source: FileBytes) -> Layout:
         return page_layout(source, first_page(source))
 
 
-def read_stored_samples(data: bytes) -> NDArray[Any]:
+def read_stored_samples(data: bytes, decoding: Decoding) -> NDArray[Any]:
     """Reads the first page alone. Datasets with the `source` encoding rely on this, so its pixels must never change."""
     source = FileBytes(data)
     with parsing():
         page = first_page(source)
-        return interpret(page_samples(source, page), page, Decoding())
+        return interpret(page_samples(source, page), page, decoding)
 
 
 class _TiffImages:
