@@ -12,6 +12,7 @@ import numpy as np
 from cropfeed import checks
 from cropfeed.errors import Error
 from cropfeed.loader.crops import BatchWriter, crop_table
+from cropfeed.loader.degrade import noise_map_format
 from cropfeed.loader.making import Arrays, Make, Maker
 from cropfeed.loader.making.images import chosen_frames
 from cropfeed.loader.outputs import FOR_COMPUTING, ROLES, ArraySpec, FrameChoice, ImageFormat, info_of, role_of
@@ -82,8 +83,9 @@ class TransformMaker:
         for name, value in self._first.items():
             if role := role_of(name):
                 choice = settings.input_frames if role == "input" else settings.target_frames
+                form = noise_map_format(settings.formats[role]) if name == "noise_map" else settings.formats[role]
                 _check_image(name, value, choice)
-                self._images[name] = output = _ImageOutput(value, settings.formats[role], choice, is_fixed)
+                self._images[name] = output = _ImageOutput(value, form, choice, is_fixed)
                 self.specs[name], self._fixed_axes[name] = output.spec, output.fixed_axes
             else:
                 spec = ArraySpec.of(value[None])
@@ -137,8 +139,7 @@ class TransformMaker:
     def _checked(self, key: str, result: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         for name, first in self._first.items():
             value = result.get(name)
-            has_type = value is not None and (value.dtype == first.dtype or value.dtype.kind == first.dtype.kind == "U")
-            if has_type and (value.shape == first.shape or _agree(value.shape, first.shape, self._fixed_axes[name])):
+            if value is not None and _agree(value, first, self._fixed_axes[name]):
                 continue
             raise Error(
                 f"transform gave {name!r} as {_described(first)} for {self._first_key}, but as {_described(value)} for "
@@ -147,8 +148,11 @@ class TransformMaker:
         return result
 
 
-def _agree(shape: tuple[int, ...], other: tuple[int, ...], axes: Iterable[int]) -> bool:
-    return len(shape) == len(other) and all(shape[axis] == other[axis] for axis in axes)
+def _agree(value: np.ndarray, first: np.ndarray, axes: Iterable[int]) -> bool:
+    if value.dtype != first.dtype and not value.dtype.kind == first.dtype.kind == "U":
+        return False
+    shape, other = value.shape, first.shape
+    return shape == other or (len(shape) == len(other) and all(shape[axis] == other[axis] for axis in axes))
 
 
 def _described(value: np.ndarray | None) -> str:

@@ -22,7 +22,7 @@ class Samples:
     sizes: np.ndarray
     """The height and width of the whole target, once it is rescaled."""
     extents: np.ndarray
-    """The same, once it is also chopped to a multiple of the scale and padded to the crop."""
+    """The same, once it is also chopped and padded, if the settings say so."""
     scales: np.ndarray
     boxes: np.ndarray
     """The top, left, height and width in the target, before any flip."""

@@ -31,6 +31,15 @@ def test_a_transform_that_changes_nothing_gives_the_same_batches(clean, x2, opti
         assert same(data.batches(**given, transform=unchanged)[1], data.batches(**given)[1])
 
 
+def test_it_passes_on_what_a_degradation_provides(clean):
+    outputs = ("input", "input2", "target", "target_original", "noise_map")
+    degrade = cropfeed.Sharpen(size=5, target=True), cropfeed.GaussianNoise((5, 50))
+    data, options = cropfeed.open(clean), USUAL | {"outputs": outputs, "degrade": degrade, "value_range": (-1, 1)}
+    assert same(data.batches(**options, transform=unchanged)[0], data.batches(**options)[0])
+    with pytest.raises(cropfeed.Error, match="'noise_map' comes from a degradation"):
+        data.batches(**USUAL, degrade=(), outputs="noise_map")
+
+
 @pytest.mark.parametrize("options", [{}, {"stack": "time"}, {"input_frames": (0, 2), "target_frames": 0}])
 def test_it_gets_the_whole_window_and_the_frames_are_chosen_afterwards(film, options):
     def check(sample, rng):

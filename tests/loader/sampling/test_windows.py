@@ -65,7 +65,9 @@ def test_whole_clips(film):
     assert same([batch["input"] for batch in shortened], [batch["input"][:, 1:] for batch in batches])
 
 
-@pytest.mark.parametrize("more", [{}, {"scale": 1}, {"scale": 4}, {"degrade": cropfeed.Subsample()}])
+@pytest.mark.parametrize(
+    "more", [{}, {"scale": 1}, {"scale": 4}, {"degrade": (cropfeed.Sharpen(size=5, target=True), cropfeed.Subsample())}]
+)
 def test_the_input_and_the_target_hold_the_chosen_frames(film, more):
     data, options = cropfeed.open(film), {"crop": 8, "batch_size": 9, "frames": 4, "dtype": "uint8", **more}
     inputs, targets = data.batches(**options, stack="time")[0]
