@@ -10,6 +10,8 @@ from cropfeed.records.manifest import Provenance
 from cropfeed.records.templates import Template, apply_inside_split_folders, split_of_path, template_of_keys
 
 _POSITION = re.compile(r"#\d{8,}$")
+_ARRAY_NAME = re.compile(r"(\.[\w*]+):[^{}]*$")
+"""In `gt/{id}.mat:label`, the name of the array is no part of the template."""
 _ARRAY_TYPES = {"int64": np.int64, "float32": np.float32, "text": object}
 
 
@@ -17,6 +19,8 @@ class NamedValues:
     def __init__(self, index: Index, stored: dict[str, ValueType], source: Provenance) -> None:
         self._index, self._stored, self._columns = index, stored, value_columns(stored)
         texts = [*source.pairing.get("input", ()), *filter(None, [source.pairing.get("target")])]
+        if "axes" in source.options:
+            texts = list(dict.fromkeys(_ARRAY_NAME.sub(r"\1", text) for text in texts))
         # Without a field, these options may name something other than paths, such as columns.
         templates = [Template.parse(text) for text in texts] if any("{" in text for text in texts) else []
         self._template = template_of_keys(templates) if templates else None

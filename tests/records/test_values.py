@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from making import command, published_bytes, write_images
+from packing import write_arrays
 
 import cropfeed
 from cropfeed.records.manifest import Manifest
@@ -122,3 +123,10 @@ def test_fields_that_keys_have_leave_the_shards_as_they_were(photos, x2, tmp_pat
     cropfeed.build("sr", photos, tmp_path, scale=2, target="{number:d}.png")
     assert (values_of(tmp_path), values_of(x2)) == ({"number": list(range(7))}, {})
     assert (published_bytes(tmp_path), reader(tmp_path).manifest.format_version) == (published_bytes(x2), 1)
+
+
+def test_examples_that_share_a_file_share_its_fields(tmp_path):
+    write_arrays(tmp_path / "in/iso200.h5", dict.fromkeys(("noisy", "clean"), np.zeros((2, 8, 8, 3), np.uint8)))
+    arrays = {"input": "iso{iso:d}.h5:noisy", "target": "iso{iso:d}.h5:clean", "axes": "NHWC"}
+    cropfeed.build("paired", tmp_path / "in", tmp_path / "out", **arrays)
+    assert values_of(tmp_path / "out") == {"iso": [200, 200]}
