@@ -147,7 +147,7 @@ def _read_header(call: Any) -> _JpegXlHeader:
 
 
 def _read_colours(call: Any) -> _JpegXlHeader:
-    """Reads up to the first frame. A lossy file with an ICC profile would decode to linear light unless told not to."""
+    """Reads up to the first frame. A lossy file gives values in its own ICC profile only if it is asked to."""
     _require(call("ProcessInput"), _BASIC_INFO)
     header = _read_header(call)
     _require(call("ProcessInput"), _COLOURS)
