@@ -51,7 +51,7 @@ class TaskMaker:
         count = part.stop - part.start
         # A task that did not draw a parameter has zero, like a step that was not applied.
         arrays: Arrays = {
-            name: np.zeros((count, *spec.shape[1:]), spec.dtype)  # type: ignore[arg-type]
+            name: np.zeros((count, *spec.shape[1:]), spec.dtype)
             for name, spec in self.specs.items()
             if name.startswith("info/")
         }

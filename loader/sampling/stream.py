@@ -104,7 +104,7 @@ class SampleStream:
         if settings.rescale:
             factors = self._factors(sizes, sides, uniform(keys, _FACTOR))
             sizes = (sizes * factors[:, None]).astype(np.int64)
-        extents = np.maximum(sizes // scale * scale, sides)
+        extents = np.maximum(sizes // scale * scale if settings.chops else sizes, sides)
         # Corners lie on the input's grid, or the two crops would be a fraction of a pixel apart.
         grid = math.lcm(scale, settings.align)
         room = (extents - sides) // grid

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ def levels_by_role(options: LoaderOptions, dtype: DType, datasets: list[Componen
     )
     if others:
         raise Error("normalize=True cannot tell which of these datasets' statistics count. Give that one's path.")
-    found = require_statistics(source.storage, source.manifest)
+    found: Any = require_statistics(source.storage, source.manifest)
     # A role that is not stored there is like the other.
     roles = {role: found.get(role) or found[other] for role, other in (ROLES, ROLES[::-1])}
     return {
