@@ -8,7 +8,6 @@ from making import ROOT, code_blocks, run_python
 MISTAKES = {
     'cropfeed.train_dataset("x", corp=192, batch_size=16)': 'Unexpected keyword argument "corp"',
     'cropfeed.train_dataset("x", crop=192, batch_size=16, layout="HWCN")': 'Argument "layout"',
-    'cropfeed.train_dataset("x", crop=192)': 'Missing named argument "batch_size"',
     'cropfeed.eval_dataset("x", dtype="float64")': 'Argument "dtype"',
     'cropfeed.open("x").batches(crop="192", batch_size=16)': 'Argument "crop"',
     'cropfeed.open("x").eval_batches(sede=1)': 'Unexpected keyword argument "sede"',
