@@ -90,6 +90,8 @@ def _show_summary(report: BuildReport) -> None:
         say(f"Built {report.examples:,} examples ({splits}) in {report.seconds:.1f} s.")
         shards = f"{report.shards_written:,} shard(s) written, {report.shards_reused:,} reused"
         say(f"{size_text(report.stored_bytes)} in {report.out}, with the encoding {report.encoding}: {shards}.")
+    if report.templates:
+        say(f"The templates are {' and '.join(report.templates)}.")
     if report.channels and (report.channels.get("target") != 3 or report.channels.get("input", 3) != 3):
         say(f"It stores {channels_text(report.channels)}.")
     if report.values:

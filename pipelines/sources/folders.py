@@ -278,6 +278,7 @@ def _around_number(cut: list[tuple[str, int, str]]) -> str:
     >>> _around_number([("im", 1, "_1"), ("im", 1, "_2"), ("im", 2, "_3")])
     'im{id:d}_{rest}'
     """
-    (before, befores), (after, afters) = (Counter(one[side] for one in cut).most_common(1)[0] for side in (0, 2))
+    starts, _, ends = zip(*cut, strict=True)
+    (before, befores), (after, afters) = (Counter(texts).most_common(1)[0] for texts in (starts, ends))
     start = literal(before) if befores > 0.75 * len(cut) else "{start}" + literal(before[-1:])
     return f"{start}{{id:d}}" + (literal(after) if afters > 0.75 * len(cut) else literal(after[:1]) + "{rest}")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from making import noise, write_images
+from making import command, noise, write_images
 
 import cropfeed
 from cropfeed.pipelines.options import BuildOptions
@@ -142,6 +142,12 @@ def test_a_build_and_its_reruns(tmp_path, monkeypatch):
         cropfeed.build("paired", "in", "out", input="lq", target="gt", skip_bad=True)
     low, high = report.templates
     assert cropfeed.build("paired", "in", "out", input=low, target=high, skip_bad=True).removed == 1
+
+
+def test_the_command_prints_the_templates(tmp_path, capsys):
+    write_images(tmp_path / "in", in_folders("1x4 2x4", "1 2"))
+    assert command("build", "paired", tmp_path / "in", tmp_path / "out", "--input=lq", "--target=gt", "--dry-run") == 0
+    assert "The templates are lq/{name:path}x4.* and gt/{name:path}.*." in capsys.readouterr().out
 
 
 def test_frames_in_two_folders(tmp_path):
