@@ -1,7 +1,8 @@
 """Real-ESRGAN's degradations as one would write them with NumPy and OpenCV: images in memory, a process on each core.
 
-It degrades the crop alone, with mirrored edges. That is less work than the published code does, which degrades 400
-pixels and then cuts 256, and than cropfeed does, which reads a margin.
+It sharpens and degrades the crop alone, with mirrored edges. That is less work than the published code does, which degrades 400
+pixels and then cuts 256, and than cropfeed does, which reads a margin. It also rounds the target to 8 bits, and
+takes OpenCV's area resize for PyTorch's.
 """
 
 import multiprocessing
@@ -38,12 +39,21 @@ def make_batch(workload: Workload, step: int) -> tuple[np.ndarray, np.ndarray]:
         y, x = rng.integers(np.array(_images[number].shape[:2]) - side + 1)
         crop = _images[number][y : y + side, x : x + side]
         targets.append(np.ascontiguousarray(np.rot90(crop[:, :: rng.choice([1, -1])], rng.integers(4))))
-    return np.stack([degrade(target, workload.scale, rng) for target in targets]), np.stack(targets)
+    sharpened = [sharpen(target) for target in targets]
+    inputs = [degrade(target, workload.scale, rng) for target in sharpened]
+    return np.stack(inputs), np.stack([cv2.convertScaleAbs(target) for target in sharpened])
+
+
+def sharpen(target: np.ndarray) -> np.ndarray:
+    image = target.astype(np.float32)
+    residual = image - cv2.GaussianBlur(image, (51, 51), 0)
+    mask = cv2.GaussianBlur((np.abs(residual) > 10).astype(np.float32), (51, 51), 0)
+    return image + mask * ((image + 0.5 * residual).clip(0, 255) - image)
 
 
 def degrade(target: np.ndarray, scale: int, rng: np.random.Generator) -> np.ndarray:
     side = len(target) // scale
-    image = cv2.filter2D(target.astype(np.float32), -1, _kernel(3, rng))
+    image = cv2.filter2D(target, -1, _kernel(3, rng))
     image = _resize(image, len(target) * _factor(0.15, 1.5, [0.2, 0.7, 0.1], rng), rng)
     image = _jpeg(_noise(image, 30, 3, rng), rng)
     if rng.random() < 0.8:
@@ -71,7 +81,7 @@ def _kernel(most_sigma: float, rng: np.random.Generator) -> np.ndarray:
     y, x = np.ogrid[-radius : radius + 1, -radius : radius + 1]
     along, across = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
     squared = (along / sigmas[0]) ** 2 + (across / sigmas[is_anisotropic]) ** 2
-    beta = (1, rng.uniform(0.5, 1) if rng.random() < 0.5 else rng.uniform(1, 4), rng.uniform(1, 2))[kind]
+    beta = 1 + rng.random() * (((1, 1), (0.5, 4), (1, 2))[kind][rng.integers(2)] - 1)
     kernel = 1 / (1 + squared**beta) if kind == 2 else np.exp(-(squared**beta) / 2)
     return (kernel / kernel.sum()).astype(np.float32)
 

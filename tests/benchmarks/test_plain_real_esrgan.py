@@ -6,7 +6,7 @@ from scipy import stats
 from skimage import data
 
 import cropfeed
-from benchmarks.loading.real_esrgan import degrade
+from benchmarks.loading.real_esrgan import degrade, sharpen
 
 
 def test_the_preset_degrades_as_much_as_a_plain_version_of_the_model(tmp_path):
@@ -21,5 +21,6 @@ def test_the_preset_degrades_as_much_as_a_plain_version_of_the_model(tmp_path):
     ours, _ = dataset.batches(
         crop=None, batch_size=300, augment=(), value_range=(0, 255), degrade=cropfeed.RealESRGAN()
     )[0]
-    theirs = [degrade(photo[:, :120], 4, rng) for _ in range(300)]
+    target = sharpen(photo[:, :120])
+    theirs = [degrade(target, 4, rng) for _ in range(300)]
     assert stats.ks_2samp(errors(ours[:, :, :30]), errors(theirs)).pvalue > 0.001

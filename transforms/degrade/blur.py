@@ -15,7 +15,7 @@ from cropfeed.errors import Error
 from cropfeed.transforms.compiling import kernel as compiled
 from cropfeed.transforms.degrade.base import DriftingStep, Parameter, Parameters, ends_of, pad_kernels
 from cropfeed.transforms.degrade.filtering import MIRROR_INSIDE, call_filter, filter_address
-from cropfeed.transforms.degrade.native import floats_at
+from cropfeed.transforms.degrade.native import pointer_to
 from cropfeed.transforms.random import uniform
 
 BlurKind = Literal["gaussian", "generalised", "plateau", "sinc"]
@@ -24,8 +24,8 @@ _USUAL_SIZE = 21
 _LARGEST_SIZE = 255
 _DEVIATIONS = 4  # a Gaussian is cut off this far from its centre
 _LIMITS = {"sigma": (0, _LARGEST_SIZE // (2 * _DEVIATIONS)), "beta": (0.05, 10), "cutoff": (0.01, math.pi)}
-_TOLERANCE = 2e-5
-"""The weights that are left out add up to at most this, so no value moves by more than 0.005 of a level."""
+_TOLERANCE = 1e-4
+"""The weights that are left out add up to at most this, so no value moves by more than 0.03 of a level."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -153,7 +153,7 @@ def _weights(arguments: Any) -> Any:
     side = 2 * radius + 1
     weights = np.empty((side, side))
     if kind == _GIVEN:
-        given = carray(floats_at(np.int64(arguments[3])), (side, side))
+        given = carray(pointer_to(np.int64(arguments[3])), (side, side), np.float32)
         for y in range(side):
             for x in range(side):
                 weights[y, x] = given[y, x]
@@ -210,14 +210,18 @@ def _separated(weights: Any) -> tuple[Any, Any]:
     down, across = np.empty((taps, 1, taps), np.float32), np.empty((taps, 1, taps), np.float32)
     column, row, terms = np.empty(taps), np.empty(taps), 0
     while terms < taps:
-        left, pivot, pivot_y, pivot_x = 0.0, 0.0, 0, 0
+        left, lost, pivot, pivot_y, pivot_x = 0.0, 0.0, 0.0, 0, 0
         for y in range(taps):
             for x in range(taps):
                 weight = weights[last - y, last - x]
-                left += abs(weight)
+                left, lost = left + abs(weight), lost + weight
                 if abs(weight) > abs(pivot):
                     pivot, pivot_y, pivot_x = weight, y, x
         if left < _TOLERANCE:
+            # The sum stays 1.
+            for term in range(terms):
+                for tap in range(taps):
+                    down[term, 0, tap] /= 1 - lost
             break
         for tap in range(taps):
             column[tap], row[tap] = weights[last - tap, last - pivot_x], weights[last - pivot_y, last - tap] / pivot

@@ -27,6 +27,8 @@ _LANES = 2 * BLOCK
 _SUBSAMPLINGS = {"4:2:0": (2, 2), "4:2:2": (1, 2), "4:4:4": (1, 1)}
 _BITS, _EXTRA_BITS = 13, 2
 """The fractional bits of the transform's constants, and of the values between its two passes."""
+_uncounted = kernel(error_model="numpy", _nrt=False)
+"""These kernels allocate nothing. Counting the references to their rows would take as long as their work."""
 
 # fmt: off
 _STEPS = np.array([
@@ -148,23 +150,30 @@ def _quantise_blocks(_context: Any, _numbers: Any) -> Any:
     return types.void(types.UniTuple(types.int64, 4)), generate
 
 
-@kernel(error_model="numpy")
-def _quantise(plane: Any, height: int, width: int, table: int, quality: int) -> None:
+@_uncounted
+def _quantise(plane: Any, height: int, width: int, steps: Any, reciprocals: Any) -> None:
     """`plane` has whole blocks. Its first `height` rows are filled, and the last of them is repeated."""
-    percent = 5000 // quality if quality < 50 else 200 - 2 * quality
-    steps, reciprocals = np.empty((BLOCK, _LANES), _I), np.empty((BLOCK, _LANES), _F)
-    for y in range(BLOCK):
-        for x in range(_LANES):
-            steps[y, x] = min(max((_STEPS[table, y, x % BLOCK] * percent + 50) // 100, 1), 255)
-            reciprocals[y, x] = 1 / (BLOCK * steps[y, x])
     for y in range(height, height + -height % BLOCK):
         for x in range(_index(plane.shape[1])):
             plane[y, x] = plane[height - 1, x]
     start, row_bytes = np.int64(plane.ctypes.data), plane.strides[0]
+    tables = np.int64(steps.ctypes.data), np.int64(reciprocals.ctypes.data)
     for y in range(0, height, BLOCK):
         for x in range(0, width, _LANES):
-            tables = np.int64(steps.ctypes.data), np.int64(reciprocals.ctypes.data)
             _quantise_blocks((start + y * row_bytes + 4 * x, row_bytes, *tables))
+
+
+@kernel(error_model="numpy")
+def _tables(quality: int) -> tuple[Any, Any]:
+    """Returns the quantisation steps of two neighbouring blocks, for luma and chroma, and what divides by them."""
+    percent = 5000 // quality if quality < 50 else 200 - 2 * quality
+    steps, reciprocals = np.empty((2, BLOCK, _LANES), _I), np.empty((2, BLOCK, _LANES), _F)
+    for table in range(2):
+        for y in range(BLOCK):
+            for x in range(_LANES):
+                steps[table, y, x] = min(max((_STEPS[table, y, x % BLOCK] * percent + 50) // 100, 1), 255)
+                reciprocals[table, y, x] = _F(1) / _F(BLOCK * steps[table, y, x])
+    return steps, reciprocals
 
 
 @kernel(forceinline=True)
@@ -173,7 +182,7 @@ def _level(value: Any) -> Any:
     return np.rint(value if value < 255 else _F(255))
 
 
-@kernel()
+@_uncounted
 def _split_colours(colours: Any, luma: Any, blue: Any, red: Any) -> None:
     """Converts a row, and repeats its last pixel. The sums are whole and under 2**24, so floats hold them exactly."""
     width = len(colours) // 3
@@ -187,7 +196,7 @@ def _split_colours(colours: Any, luma: Any, blue: Any, red: Any) -> None:
         luma[x], blue[x], red[x] = luma[width - 1], blue[width - 1], red[width - 1]
 
 
-@kernel()
+@_uncounted
 def _join_colours(colours: Any, luma: Any, blue: Any, red: Any) -> None:
     for x in range(_index(len(colours) // 3)):
         y, b, r, at = _F(luma[x]), _I(blue[x] - 128), _I(red[x] - 128), _index(3) * x
@@ -196,7 +205,7 @@ def _join_colours(colours: Any, luma: Any, blue: Any, red: Any) -> None:
         colours[at + _index(2)] = _level(y + _F(_I(_I(116130 * b + 32768) >> 16)))
 
 
-@kernel()
+@_uncounted
 def _shrink_chroma(upper: Any, lower: Any, result: Any, down: int, across: int) -> None:
     """Ties go down and up in turn. Without vertical subsampling both rows are the same."""
     if across == 1:
@@ -209,7 +218,7 @@ def _shrink_chroma(upper: Any, lower: Any, result: Any, down: int, across: int) 
         result[x] = _I(upper[left] + upper[right] + lower[left] + lower[right] + bias) >> 2
 
 
-@kernel()
+@_uncounted
 def _enlarge_chroma(near: Any, far: Any, sums: Any, result: Any, width: int, down: int, across: int) -> None:
     if across == 1 or width <= 2:
         for x in range(_index(width * across)):
@@ -225,23 +234,21 @@ def _enlarge_chroma(near: Any, far: Any, sums: Any, result: Any, width: int, dow
         result[_index(2) * x + _index(1)] = _I(centre + sums[x + _index(2)] + right_bias) >> 4
 
 
-@kernel(error_model="numpy")
+@_uncounted
 def _compress_colours(
-    rows: Any, luma: Any, memory: Any, quality: int, down: int, across: int, left: int, width: int
+    rows: Any, left: int, width: int, luma: Any, chroma: Any, lines: Any, tables: Any, down: int, across: int
 ) -> None:
-    height, padded = len(rows), luma.shape[1]
+    (steps, reciprocals), height, padded = tables, len(rows), luma.shape[1]
     chroma_height, chroma_width = (height + down - 1) // down, (width + across - 1) // across
-    chroma = memory[: 2 * luma.size // across].reshape((2, len(luma), padded // across))
-    lines = np.empty((2, 2, padded + 2), _I)
     for y in range(chroma_height):
         for line in range(down):
             row = min(y * down + line, height - 1)
             _split_colours(rows[row, 3 * left : 3 * (left + width)], luma[row], lines[0, line], lines[1, line])
         for part in range(2):
             _shrink_chroma(lines[part, 0, :padded], lines[part, down - 1], chroma[part, y], down, across)
-    _quantise(luma, height, width, np.int64(0), quality)
+    _quantise(luma, height, width, steps[0], reciprocals[0])
     for part in range(2):
-        _quantise(chroma[part], chroma_height, chroma_width, np.int64(1), quality)
+        _quantise(chroma[part], chroma_height, chroma_width, steps[1], reciprocals[1])
     for y in range(height):
         near = y // down
         far = min(max(near + (down - 1) * (2 * (y % 2) - 1), 0), chroma_height - 1)
@@ -264,22 +271,24 @@ def _window(side: int, margin: int, grid_offset: int) -> tuple[int, int]:
 
 @kernel(error_model="numpy")
 def _compress(image: Any, _result: Any, scratch: Any, arguments: Any, _seed: int, _trim: int, state: Any) -> bool:
-    quality, down, across = int(arguments[0]), int(arguments[1]), int(arguments[2])
+    (steps, reciprocals), down, across = _tables(int(arguments[0])), int(arguments[1]), int(arguments[2])
     margin = round(state[MARGIN] * len(image) / state[CANVAS_HEIGHT])
     top, height = _window(len(image), margin, int(arguments[3]))
     left, width = _window(image.shape[1], margin, int(arguments[4]))
-    rows, memory = image.reshape((len(image), -1))[top : top + height], scratch[0].view(_I)
+    rows = image.reshape((len(image), -1))[top : top + height]
     shape = (height + -height % BLOCK, width + -width % (2 * _LANES))
     luma = scratch[1].view(_I)[: shape[0] * shape[1]].reshape(shape)
     if image.shape[2] == 3:
-        _compress_colours(rows, luma, memory, quality, down, across, left, width)
+        chroma = scratch[0].view(_I)[: 2 * luma.size // across].reshape((2, shape[0], shape[1] // across))
+        lines = np.empty((2, 2, shape[1] + 2), _I)
+        _compress_colours(rows, left, width, luma, chroma, lines, (steps, reciprocals), down, across)
         return False
     for y in range(height):
         for x in range(_index(width)):
             luma[y, x] = _I(_level(rows[y, _index(left) + x]))
         for x in range(width, shape[1]):
             luma[y, x] = luma[y, width - 1]
-    _quantise(luma, height, width, np.int64(0), quality)
+    _quantise(luma, height, width, steps[0], reciprocals[0])
     for y in range(height):
         for x in range(_index(width)):
             rows[y, _index(left) + x] = luma[y, x]

@@ -44,10 +44,10 @@ def caller(signature: Any) -> Any:
 
 
 @intrinsic
-def floats_at(_context: Any, _address: Any) -> Any:
+def pointer_to(_context: Any, _address: Any) -> Any:
     """Turns an address into a pointer for `numba.carray`."""
-    return types.CPointer(types.float32)(types.int64), lambda _context, builder, _signature, values: builder.inttoptr(
-        values[0], FLOAT32.as_pointer()
+    return types.voidptr(types.int64), lambda _context, builder, _, values: builder.inttoptr(
+        values[0], cgutils.voidptr_t
     )
 
 

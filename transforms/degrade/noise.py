@@ -5,6 +5,7 @@ Nothing is clipped, since clipping would bias the noise near black and white.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from cropfeed.errors import Error
 from cropfeed.transforms.compiling import kernel
 from cropfeed.transforms.degrade.base import DriftingStep, Parameter, Parameters, StepContext, ends_of
 from cropfeed.transforms.degrade.native import address_of, caller
-from cropfeed.transforms.degrade.noise_kernels import SIGNATURE, add_gaussian, apply_poisson
+from cropfeed.transforms.degrade.noise_kernels import SIGNATURE, add_gaussian, alias_tables, apply_poisson
 from cropfeed.transforms.random import uniform
 
 _F, _index = np.float32, np.uint64
@@ -67,7 +68,7 @@ class GaussianNoise(_Noise):
         return {"sigma": ends_of(self.sigma)}
 
     def arguments(self, parameters: Parameters) -> Sequence[ArrayLike]:
-        return address_of(add_gaussian, SIGNATURE), parameters["sigma"], -1, parameters.get("grey", False)
+        return address_of(add_gaussian, SIGNATURE), parameters["sigma"], -1, parameters.get("grey", False), 0
 
     def apply(self, images: np.ndarray, parameters: Parameters, context: StepContext) -> np.ndarray:
         if self.numpy_seed is None:
@@ -105,12 +106,19 @@ class PoissonNoise(_Noise):
 
     def arguments(self, parameters: Parameters) -> Sequence[ArrayLike]:
         strength, grey = parameters.get("strength", -1), parameters.get("grey", False)
-        return address_of(apply_poisson, SIGNATURE), parameters["peak"], strength, grey
+        tables = self._tables.ctypes.data if len(self._tables) and not (self.drift or {}).get("peak") else 0
+        return address_of(apply_poisson, SIGNATURE), parameters["peak"], strength, grey, tables
+
+    @cached_property
+    def _tables(self) -> np.ndarray:
+        """A fixed peak needs its tables only once."""
+        low, high = ends_of(self.peak)
+        return alias_tables(_F(low), 2**24) if low == high and type(self) is PoissonNoise else np.empty(0)
 
 
 @kernel(error_model="numpy")
 def _add_noise(image: Any, _result: Any, scratch: Any, arguments: Any, seed: int, _trim: int, _state: Any) -> bool:
-    """The arguments are the noise's kernel, its parameter, the strength or else -1, and whether it is grey."""
+    """The arguments are the noise's kernel, its parameter, the strength or else -1, whether it is grey, and tables."""
     values, channels, strength = image.reshape(-1), image.shape[2], _F(arguments[2])
     is_grey = arguments[3] != 0 and channels > 1
     noisy = scratch[0, : len(values) // channels] if is_grey else values
@@ -120,7 +128,7 @@ def _add_noise(image: Any, _result: Any, scratch: Any, arguments: Any, seed: int
     if is_grey or strength >= 0:
         for i in range(_index(len(noisy))):
             clean[i] = noisy[i]
-    _call_noise(np.int64(arguments[0]), (noisy, _F(arguments[1]), seed))
+    _call_noise(np.int64(arguments[0]), (noisy, _F(arguments[1]), seed, np.int64(arguments[4])))
     if strength >= 0:
         for i in range(_index(len(noisy))):
             noisy[i] = (noisy[i] - clean[i]) * strength + clean[i]

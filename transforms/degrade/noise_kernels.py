@@ -9,15 +9,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numba import types
+from numba import carray, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from cropfeed.transforms.compiling import kernel
-from cropfeed.transforms.degrade.native import FLOAT32, INT32, INT64, Vector
+from cropfeed.transforms.degrade.native import FLOAT32, INT32, INT64, Vector, pointer_to
 
-SIGNATURE = types.void(types.float32[::1], types.float32, types.int64)
-"""Both kernels take values, which they change in place, a parameter and a seed."""
+SIGNATURE = types.void(types.float32[::1], types.float32, types.int64, types.int64)
+"""Both kernels take values, which they change in place, a parameter, a seed and the address of any tables."""
 
 _F, _W, _index = np.float32, np.uint32, np.uint64
 _LANES = 64
@@ -90,7 +90,7 @@ def _add_normal_pairs(_context: Any, _numbers: Any, _sigma: Any) -> Any:
 
 
 @_kernel()
-def add_gaussian(values: Any, sigma: Any, seed: int) -> None:
+def add_gaussian(values: Any, sigma: Any, seed: int, _tables: int) -> None:
     """Each pair of normal numbers goes to a value in the first half and to one in the second."""
     half, start = len(values) // 2, np.int64(values.ctypes.data)
     if sigma == 0:
@@ -142,7 +142,7 @@ def _likely_counts(mean: float) -> tuple[int, int]:
     return max(0, int(mean - reach)), int(mean + reach) + 9
 
 
-@_kernel()
+@_kernel(_nrt=False)
 def _fill_alias_table(mean: float, table: np.ndarray, shares: np.ndarray, reciprocals: np.ndarray) -> None:
     """Fills Walker's alias table. An entry has a threshold in its high 32 bits, then the counts below and above it."""
     width, first = len(table), _likely_counts(mean)[0]
@@ -174,53 +174,93 @@ def _fill_alias_table(mean: float, table: np.ndarray, shares: np.ndarray, recipr
 
 
 @_kernel()
-def _draw_whole_levels(values: np.ndarray, tables: np.ndarray, seed: Any, start: int, counts: np.ndarray) -> None:
-    """Draws the count for the integer part of each value, and leaves the remainder in `values`."""
-    size, width, entries = _index(len(values)), _W(tables.shape[1]), tables.reshape(-1)
-    slots, chances = np.empty(size, _W), np.empty(size, _W)
-    for i in range(size):
-        level = np.int32(min(values[i], _F(255)) if values[i] > 0 else _F(0))
-        values[i] -= _F(level)
-        product = _index(_bits(seed, start + np.int64(i))) * _index(width)
-        slots[i], chances[i] = _W(level) * width + _W(product >> _index(32)), _W(product)
-    # This loop is separate, so that the loop above vectorises.
-    for i in range(size):
-        entry = _index(entries[slots[i]])
-        slots[i] = _W(entry) >> _W(16) if chances[i] < _W(entry >> _index(32)) else _W(entry) & _W(0xFFFF)
-    for i in range(size):
-        counts[i] = np.int32(slots[i])
-
-
-@_kernel()
-def apply_poisson(values: Any, peak: Any, seed: int) -> None:
-    """Replaces each value x, on 0..255, by poisson(peak * x / 255) * 255 / peak.
-
-    Whole levels have only 256 means, which get a table each. A sum of Poisson counts is a Poisson count, so the count
-    for the remainder of a value is drawn directly and added. The result is exact for any float.
-    """
-    size, per_level, counts = len(values), np.float64(peak) / 255, np.empty(_CHUNK, _F)
+def alias_tables(peak: Any, size: int) -> Any:
+    """Returns a table for each whole level, or none if they would cost more than they save on `size` values."""
+    per_level = np.float64(peak) / 255
     first, end = _likely_counts(255 * per_level)
     width = end - first
-    has_tables = _LEVELS * width < 8 * size and end < 60_000
-    tables = np.empty((_LEVELS * has_tables, width), np.int64)
-    if has_tables:
+    tables = np.empty((_LEVELS * (_pays(width, size) and end < 60_000), width), np.int64)
+    if len(tables):
         shares, reciprocals = np.empty(width), np.empty(end + 1)
         for count in range(1, end + 1):
             reciprocals[count] = 1 / count
         for level in range(_LEVELS):
             _fill_alias_table(level * per_level, tables[level], shares, reciprocals)
-    unused, unit = size, _F(1 / per_level)
+    return tables
+
+
+@_kernel()
+def _pays(width: int, size: int) -> bool:
+    return _LEVELS * width < 8 * size
+
+
+@intrinsic
+def _choose_slots(_context: Any, _numbers: Any) -> Any:
+    """For the integer part of some values, writes a random slot of its table and a chance. The remainders stay."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        values_at, slots_at, chances_at, width, seed, position = cgutils.unpack_tuple(builder, arguments[0])
+        values, widths = Vector.load(builder, values_at, FLOAT32, _LANES), builder.trunc(width, INT32)
+        levels, widths = (
+            values.call("maxnum", 0.0).call("minnum", 255.0).cast("fptosi"),
+            Vector.spread(builder, widths, _LANES),
+        )
+        (values - levels.cast("sitofp")).store(values_at)
+        # The slot and the chance are the high and the low word of a product, and a width has under 16 bits.
+        words = _random_words(builder, seed, position, _LANES)
+        high = words.shifted_unsigned(16) * widths + ((words & 0xFFFF) * widths).shifted_unsigned(16)
+        (levels * widths + high.shifted_unsigned(16)).store(slots_at)
+        (words * widths).store(chances_at)
+
+    return types.void(types.UniTuple(types.int64, 6)), generate
+
+
+@_kernel(_nrt=False)
+def _draw_whole_levels(chunk: Any, tables: Any, seed: int, start: int, work: Any, entries: Any, counts: Any) -> None:
+    """Draws the count for the integer part of each value, and leaves the remainder in `chunk`."""
+    slots, chances, flat = work[0], work[1], tables.reshape(-1)
+    for at in range(0, _CHUNK, _LANES):
+        addresses = (
+            np.int64(chunk[at:].ctypes.data),
+            np.int64(slots[at:].ctypes.data),
+            np.int64(chances[at:].ctypes.data),
+        )
+        _choose_slots((*addresses, tables.shape[1], seed, start + at))
+    for i in range(_index(_CHUNK)):
+        entries[i] = flat[slots[i]]
+    for i in range(_index(_CHUNK)):
+        entry = _index(entries[i])
+        counts[i] = np.int32(_W(entry) >> _W(16) if chances[i] < _W(entry >> _index(32)) else _W(entry) & _W(0xFFFF))
+
+
+@_kernel()
+def apply_poisson(values: Any, peak: Any, seed: int, ready: int) -> None:
+    """Replaces each value x, on 0..255, by poisson(peak * x / 255) * 255 / peak.
+
+    Whole levels have only 256 means, which get a table each. A sum of Poisson counts is a Poisson count, so the count
+    for the remainder of a value is drawn directly and added. The result is exact for any float.
+    `ready` is the address of this peak's `alias_tables`, or 0.
+    """
+    size, per_level = len(values), np.float64(peak) / 255
+    first, end = _likely_counts(255 * per_level)
+    if ready and _pays(end - first, size):
+        tables = carray(pointer_to(ready), (_LEVELS, end - first), np.int64)
+    else:
+        tables = alias_tables(peak, size)
+    chunk, counts, unused, unit = np.zeros(_CHUNK, _F), np.zeros(_CHUNK, _F), size, _F(1 / per_level)
+    work, entries = np.empty((2, _CHUNK), _W), np.empty(_CHUNK, np.int64)
     for start in range(0, size, _CHUNK):
-        chunk = values[start : start + _CHUNK]
-        counts[:] = 0
-        if has_tables:
-            _draw_whole_levels(chunk, tables, seed, start, counts)
+        count, first_value = _index(min(_CHUNK, size - start)), _index(start)
+        for i in range(count):
+            chunk[i], counts[i] = values[first_value + i], 0
+        if len(tables):
+            _draw_whole_levels(chunk, tables, seed, start, work, entries, counts)
         has_rest = False
-        for i in range(_index(len(chunk))):
+        for i in range(count):
             has_rest |= chunk[i] > 0
-        for i in range(len(chunk) if has_rest else 0):
+        for i in range(count if has_rest else _index(0)):
             if chunk[i] > 0:
                 more, unused = _poisson(min(chunk[i] * per_level, 1e12), seed, unused)
                 counts[i] += more
-        for i in range(_index(len(chunk))):
-            chunk[i] = counts[i] * unit
+        for i in range(count):
+            values[first_value + i] = counts[i] * unit

@@ -77,8 +77,8 @@ _PUBLISHED |= {"second_blur_prob": 0.8, "final_sinc_prob": 0.8}
 _SMALLEST_KERNEL, _LARGEST_SHARP_SINC = 7, 11
 _SIZES = (_SMALLEST_KERNEL, 21)
 _CUTOFF_DRIFT = {"cutoff": 0.0628}
-_WIDEST_MARGIN = 50
-"""The authors cut 256 pixels from a degraded 400. This much keeps the sharpened target exact, and costs less."""
+_WIDEST_MARGIN = 40
+"""The authors cut 256 pixels from a degraded 400. This much costs less, and moves the target by 0.01 of a level."""
 
 
 class RealESRGAN(list[Degrade]):

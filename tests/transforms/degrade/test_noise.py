@@ -13,7 +13,7 @@ SEEDS = np.random.default_rng(0).integers(0, 2**63, 64)
 
 def each_row(kernel, images, parameter):
     for row, seed in zip(images, SEEDS, strict=False):
-        kernel(row, np.float32(parameter), seed)
+        kernel(row, np.float32(parameter), seed, 0)
 
 
 def poisson_counts(value, peak, shape):
