@@ -49,12 +49,18 @@ class BuildReport:
     added: int | None = None
     removed: int | None = None
     """How many examples came and went. Both are None if OUT held no dataset."""
+    templates: list[str] = field(default_factory=list)
+    """The templates that `layout` or two folders stood for: the inputs', then the target's."""
     stored_bytes: int = 0
     replaced_bytes: int = 0
     """The size of the replaced files that are kept for open datasets."""
     seconds: float = 0
     has_run: bool = True
     """It is False, and the counts are empty, if the Beam options only staged the job for a later launch."""
+    channels: dict[str, int] = field(default_factory=dict)
+    """The number of channels of each stored role."""
+    values: dict[str, str] = field(default_factory=dict)
+    """The types of the named values that the records hold."""
 
     @property
     def examples(self) -> int:
@@ -121,5 +127,5 @@ class Statistics(TypedDict):
     examples: int
     index: str
     input: NotRequired[RoleStatistics]
-    target: RoleStatistics
+    target: NotRequired[RoleStatistics]
     transform_fn: NotRequired[str]

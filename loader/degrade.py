@@ -7,7 +7,7 @@ from cropfeed.loader.crops import BatchWriter, LoadedCrops, crop_table
 from cropfeed.loader.degrade_kernel import CROP_KERNEL, BatchSink, FrameSource, degrade_batch, read_frame, write_frame
 from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.outputs import ArraySpec, ImageFormat
-from cropfeed.loader.schedule import Samples
+from cropfeed.loader.sampling.samples import Samples
 from cropfeed.loader.settings import LoaderSettings
 from cropfeed.records.memory import BufferPool
 from cropfeed.transforms.degrade import program
