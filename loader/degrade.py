@@ -4,7 +4,15 @@ import numpy as np
 
 from cropfeed.errors import Error
 from cropfeed.loader.crops import BatchWriter, LoadedCrops, crop_table
-from cropfeed.loader.degrade_kernel import CROP_KERNEL, BatchSink, FrameSource, degrade_batch, read_frame, write_frame
+from cropfeed.loader.degrade_kernel import (
+    CROP_KERNEL,
+    BatchSink,
+    FrameSource,
+    degrade_batch,
+    read_frame,
+    write_frame,
+    write_target,
+)
 from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.outputs import ArraySpec, ImageFormat
 from cropfeed.loader.sampling.samples import Samples
@@ -22,7 +30,7 @@ _GROUP_BYTES = 500_000
 _FOR_DEGRADING = ImageFormat("float32", ((0,), (255,)), "NHWC", streams=False)
 _FLOAT = np.dtype(np.float32)
 _NO_WINDOW = np.empty(0, _FLOAT)
-_NO_SINK = BatchSink(0, 0, 0, np.empty((0, 0, 0), _FLOAT), 0, 0, _NO_WINDOW)
+_NO_SINK = BatchSink(0, 0, 0, 0, 0, np.empty((0, 0, 0), _FLOAT), 0, 0, _NO_WINDOW)
 
 
 def noise_map_format(form: ImageFormat) -> ImageFormat:
@@ -41,7 +49,7 @@ class _FloatOutput:
     def allocate(self, samples: int, height: int, width: int) -> tuple[np.ndarray, BatchSink]:
         (batch, address), count = self.writer.allocate(samples, height, width), self._fixed[-1]
         window = self._pool.take((count * height * width * self._channels + 1,), _FLOAT)[0] if count > 1 else _NO_WINDOW
-        return batch, BatchSink(address, batch.strides[0], *self._fixed, window)
+        return batch, BatchSink(address, batch.strides[0], height, width, *self._fixed, window)
 
 
 class Degrader:
@@ -77,10 +85,11 @@ class Degrader:
         settings, first, self._target_size = self._settings, slice(0, 1), samples.served_size(0)
         source, buffers = self._source(crops, samples, first, draws)
         self._shape = self._degraded(source, draws, 0, range(1), buffers, _NO_SINK)[0].image.shape
-        if settings.scale != self._stored_scale and self._shape[:2] == self._target_size:
+        if settings.scale not in (1, self._stored_scale) and self._shape[:2] == self._target_size:
             raise Error(
                 f"scale={settings.scale} is set, but no step of degrade shrinks. Add cropfeed.Resize(), or drop scale."
             )
+        self._shrinks_by = max(1, self._target_size[0] // self._shape[0])
         self._input = _FloatOutput(self._shape[2], settings.formats["target"], 0, settings.frames)
 
     def spec(self, name: str, is_size_fixed: bool) -> ArraySpec:
@@ -99,11 +108,11 @@ class Degrader:
         if self.chain.python_steps:
             arrays["input"], input_size = self._make_in_python(source, draws, part, buffers, targets, is_size_fixed)
         else:
-            shrunk = round(1 / draws.sizes[-1, 0])
-            input_size = (size[0] // shrunk, size[1] // shrunk)
+            input_size = (size[0] // self._shrinks_by, size[1] // self._shrinks_by)
             arrays["input"], inputs = self._input.allocate(count, *input_size)
             programs = (draws.programs, draws.seeds, draws.bounds[part.start * draws.frames :], draws.scale)
-            degrade_batch(source, self._runner, *programs, buffers, inputs, targets)
+            if not degrade_batch(source, self._runner, programs, buffers, inputs, targets):
+                raise Error("degrade does not always end at the input's size. End it with cropfeed.Resize().")
         if "target_original" in wanted:
             table = crops.narrowed(samples.boxes[part])[:, self._target_frames]
             arrays["target_original"] = self._writers["target_original"].write(table, *size)
@@ -117,9 +126,8 @@ class Degrader:
         """Also returns buffers that are large enough for the frames at every step."""
         largest = [draws.largest_size * (side + 2 * draws.widest_margin) for side in samples.served_size(part.start)]
         buffers, _ = self._pool.take(program.buffer_shape(largest, self._channels), _FLOAT)
-        return FrameSource(
-            crops.table, crops.boxes, samples.boxes[part], draws.margins[0, part], *self._reader
-        ), buffers
+        source = FrameSource(crops.table, crops.boxes, samples.boxes[part], draws.margins[0, part], *self._reader)
+        return source, buffers
 
     def _make_in_python(
         self,
@@ -143,7 +151,7 @@ class Degrader:
                     raise Error(f"degrade gave the shape {shape} first, and now {image.shape}. Keep it the same.")
                 if start == number == 0:
                     batch, inputs = self._input.allocate(count, *shape[:2])
-                write_frame(inputs, start + number // frames, number % frames, image.reshape(-1), *shape[:2])
+                write_frame(inputs, start + number // frames, number % frames, image.reshape(-1))
         return batch, (image.shape[0], image.shape[1])
 
     def _degraded(
@@ -155,11 +163,9 @@ class Degrader:
             for number in range(draws.frames):
                 frame = Frame(draws, (first + sample) * draws.frames + number)
                 read_frame(source, sample, number, buffers, frame.state)
-                height, width = frame.crop_size
                 frame.run(buffers, keeps_target=targets.first <= number < targets.first + targets.frames)
                 if targets.frames:
-                    target = buffers[program.TARGET_BUFFER, : height * width * self._channels]
-                    write_frame(targets, sample, number, target, height, width)
+                    write_target(targets, sample, number, buffers, self._channels)
                 frames.append(frame)
         finish(self.chain, draws, frames, buffers)
         return frames

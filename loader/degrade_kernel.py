@@ -33,6 +33,8 @@ class BatchSink(NamedTuple):
 
     address: int
     sample_bytes: int
+    height: int
+    width: int
     kernel: int
     factors: np.ndarray
     first: int
@@ -95,7 +97,7 @@ def _mirror(source: Any, result: Any, down: tuple[int, int, int], across: tuple[
 
 
 @kernel(error_model="numpy")
-def write_frame(sink: Any, sample: int, frame: int, values: Any, height: int, width: int) -> None:
+def write_frame(sink: Any, sample: int, frame: int, values: Any) -> None:
     """Takes a sample's frames in order, and writes them into the batch when it has them all."""
     if not sink.first <= frame < sink.first + sink.frames:
         return
@@ -108,36 +110,32 @@ def write_frame(sink: Any, sample: int, frame: int, values: Any, height: int, wi
         start = np.int64(sink.window.ctypes.data if sink.frames > 1 else values.ctypes.data)
         for number in range(sink.frames):
             crops[number, ADDRESS] = start + 4 * number * len(values)
-            crops[number, ROW_BYTES], crops[number, ITEMSIZE] = 4 * len(values) // height, 4
-        _call_crop_kernel(sink.kernel, (sink.address + sample * sink.sample_bytes, height, width, crops, sink.factors))
+            crops[number, ROW_BYTES], crops[number, ITEMSIZE] = 4 * len(values) // sink.height, 4
+        to = sink.address + sample * sink.sample_bytes
+        _call_crop_kernel(sink.kernel, (to, sink.height, sink.width, crops, sink.factors))
 
 
 @kernel(error_model="numpy")
-def degrade_batch(
-    source: Any,
-    runner: int,
-    programs: Any,
-    seeds: Any,
-    bounds: Any,
-    scale: int,
-    buffers: Any,
-    inputs: Any,
-    targets: Any,
-) -> None:
-    """`runner` is the address of `run_program`, and `bounds` says where each frame's rows of `programs` are."""
-    samples, frames, _ = source.table.shape
+def write_target(sink: Any, sample: int, frame: int, buffers: Any, channels: int) -> None:
+    write_frame(sink, sample, frame, buffers[TARGET_BUFFER, : sink.height * sink.width * channels])
+
+
+@kernel(error_model="numpy")
+def degrade_batch(source: Any, runner: int, draws: Any, buffers: Any, inputs: Any, targets: Any) -> bool:
+    """Says whether every input came out at the batch's size. `runner` is the address of `run_program`.
+
+    `draws` has the `programs`, `seeds`, `bounds` and `scale` of a `Draws`, with the bounds from the first sample on.
+    """
+    (samples, frames, _), (programs, seeds, bounds, scale) = source.table.shape, draws
     state = np.empty(program.STATE, np.int64)
     for sample in range(samples):
         for frame in range(frames):
             read_frame(source, sample, frame, buffers, state)
-            height, width = (
-                state[program.HEIGHT] - 2 * source.margins[sample],
-                state[program.WIDTH] - 2 * source.margins[sample],
-            )
             start, end = bounds[sample * frames + frame], bounds[sample * frames + frame + 1]
             keeps_target = targets.first <= frame < targets.first + targets.frames
             image = call_program(runner, (buffers, state, programs[start:end], seeds[start:end], scale, keeps_target))
-            write_frame(inputs, sample, frame, image.reshape(-1), image.shape[0], image.shape[1])
-            write_frame(
-                targets, sample, frame, buffers[TARGET_BUFFER, : height * width * source.channels], height, width
-            )
+            if image.shape[:2] != (inputs.height, inputs.width):
+                return False
+            write_frame(inputs, sample, frame, image.reshape(-1))
+            write_target(targets, sample, frame, buffers, source.channels)
+    return True

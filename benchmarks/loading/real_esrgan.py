@@ -1,8 +1,8 @@
 """Real-ESRGAN's degradations as one would write them with NumPy and OpenCV: images in memory, a process on each core.
 
-It sharpens and degrades the crop alone, with mirrored edges. That is less work than the published code does, which degrades 400
-pixels and then cuts 256, and than cropfeed does, which reads a margin. It also rounds the target to 8 bits, and
-takes OpenCV's area resize for PyTorch's.
+It sharpens and degrades the crop alone, with mirrored edges. That is less work than the published code does, which
+degrades 400 pixels and then cuts 256, and than cropfeed does, which reads a margin. It also rounds the target to 8
+bits, and takes OpenCV's area resize for PyTorch's.
 """
 
 import multiprocessing

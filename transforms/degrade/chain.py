@@ -36,32 +36,43 @@ _WIDEST_MARGIN = 2048
 
 
 class OneOf:
-    """Applies one of several steps, or lists of steps, to each image; they are equally likely without `weights`."""
+    """Applies one of several steps, or lists of steps, to each image; they are equally likely without `weights`.
 
-    def __init__(self, *choices: Degrade, weights: Sequence[float] | None = None) -> None:
+    With a `name`, `info["parameters"]` shows under it which choice was taken, counted from 0.
+    """
+
+    def __init__(self, *choices: Degrade, weights: Sequence[float] | None = None, name: str | None = None) -> None:
+        if name is not None and not (isinstance(name, str) and name.isidentifier()):
+            raise Error(f"OneOf: name cannot be {name!r}. Give a word, such as 'order'.")
         weights = [1] * len(choices) if weights is None else list(weights)
         is_valid = len(weights) == len(choices) and all(checks.is_number(one) and one >= 0 for one in weights)
         if not (is_valid and sum(weights) > 0):
             raise Error(
                 f"OneOf has {len(choices)} choices and weights={weights!r}. Give one weight of 0 or more for each."
             )
-        self.choices, self.weights = choices, weights
+        self.choices, self.weights, self.name = choices, weights, name
 
     def __repr__(self) -> str:
         weights = f", weights={self.weights}" if len(set(self.weights)) > 1 else ""
-        return f"OneOf({', '.join(map(repr, self.choices))}{weights})"
+        name = f", name={self.name!r}" if self.name else ""
+        return f"OneOf({', '.join(map(repr, self.choices))}{weights}{name})"
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """Where each choice's interval of 0..1 starts, and where the last one ends."""
+        return np.cumsum([0, *self.weights]) / sum(self.weights)
 
 
 def _flatten(
-    degrade: Degrade, conditions: tuple[_Condition, ...], one_ofs: list[OneOf]
+    degrade: Degrade, conditions: tuple[_Condition, ...], one_ofs: list[tuple[OneOf, tuple[_Condition, ...]]]
 ) -> Iterator[tuple[Degradation, tuple[_Condition, ...]]]:
-    """Yields each step, with a condition for each `OneOf` around it."""
+    """Yields each step, with a condition for each `OneOf` around it. It also lists those in `one_ofs`."""
     if isinstance(degrade, tuple | list):
         for part in degrade:
             yield from _flatten(part, conditions, one_ofs)
     elif isinstance(degrade, OneOf):
-        one_ofs.append(degrade)
-        number, bounds = len(one_ofs), np.cumsum([0, *degrade.weights]) / sum(degrade.weights)
+        one_ofs.append((degrade, conditions))
+        number, bounds = len(one_ofs), degrade.bounds
         for choice, low, high in zip(degrade.choices, bounds, bounds[1:], strict=False):
             yield from _flatten(choice, (*conditions, (number, low, high)), one_ofs)
     elif isinstance(degrade, type):
@@ -85,6 +96,7 @@ class Draws(NamedTuple):
 
     parameters: list[Parameters]
     applied: np.ndarray  # (steps, all frames)
+    chances: np.ndarray  # (each OneOf, windows): the random number by which it picks
     sizes: np.ndarray  # (steps + 1, all frames): the size relative to the target's, before each step and at the end
     margins: np.ndarray  # (steps + 1, windows): how many target pixels beyond the crop are still needed
     programs: np.ndarray
@@ -107,7 +119,8 @@ class Draws(NamedTuple):
 
 class Chain:
     def __init__(self, degrade: Degrade) -> None:
-        self._conditional_steps = list(_flatten(degrade, (), []))
+        self._one_ofs: list[tuple[OneOf, tuple[_Condition, ...]]] = []
+        self._conditional_steps = list(_flatten(degrade, (), self._one_ofs))
         self.steps = [step for step, _ in self._conditional_steps]
         self.is_pointwise = all(step.is_pointwise for step in self.steps)
         self._addresses = [
@@ -129,11 +142,9 @@ class Chain:
         """The frames of a window get the same steps and, but for drift, the same parameters. Their noise differs."""
         numbers = np.arange(len(self.steps))[:, None]
         applied = uniform(keys, 0, numbers) < np.array([step.probability for step in self.steps])[:, None]
-        choosers = {condition[0] for _, conditions in self._conditional_steps for condition in conditions}
-        chances = {chooser: uniform(keys, 1, chooser) for chooser in choosers}
+        chances = uniform(keys, 1, np.arange(1, len(self._one_ofs) + 1)[:, None])
         for number, (_, conditions) in enumerate(self._conditional_steps):
-            for chooser, low, high in conditions:
-                applied[number] &= (low <= chances[chooser]) & (chances[chooser] < high)
+            applied[number] &= _are_met(conditions, chances)
         applied = applied.repeat(frames, axis=1)
         parameters, sizes = [], np.ones((len(numbers) + 1, len(keys) * frames))
         radii = np.zeros_like(sizes)
@@ -153,8 +164,8 @@ class Chain:
         programs[:, program.SIZE_AFTER] = sizes[step_numbers + 1, frame_numbers]
         programs[:, program.MARGIN_AFTER] = margins[step_numbers + 1, windows]
         seeds, bounds = derive(keys[windows], 3, step_numbers, within), np.append(0, applied.sum(axis=0).cumsum())
-        most = (int(margins.max()), float(sizes.max()))
-        return Draws(parameters, applied, sizes, margins, programs, seeds, bounds, scale, frames, *most)
+        most = (int(margins.max(initial=0)), float(sizes.max(initial=1)))
+        return Draws(parameters, applied, chances, sizes, margins, programs, seeds, bounds, scale, frames, *most)
 
     def _margins(self, radii: np.ndarray, sizes: np.ndarray, scale: int, frames: int) -> np.ndarray:
         if not radii.any():
@@ -218,9 +229,24 @@ class Chain:
                 seen.setdefault(choice, Counter())[name] = count
                 label = name if count == 1 else f"{name}_{count}"
                 named[label] = _merged(named[label], values, applied) if label in named else values
+        for (one_of, conditions), chances in zip(self._one_ofs, draws.chances[:, windows], strict=True):
+            if one_of.name:
+                taken = np.searchsorted(one_of.bounds, chances, side="right") - 1
+                taken = np.where(_are_met(conditions, draws.chances[:, windows]), taken, -1).astype(np.int32)
+                label, count = one_of.name, 1
+                while label in named:
+                    label = f"{one_of.name}_{(count := count + 1)}"
+                named[label] = taken.repeat(draws.frames if each_frame else 1)
         if each_frame:
             return {label: values.reshape(-1, draws.frames, *values.shape[1:]) for label, values in named.items()}
         return named
+
+
+def _are_met(conditions: tuple[_Condition, ...], chances: np.ndarray) -> np.ndarray:
+    met = np.ones(chances.shape[1], bool)
+    for chooser, low, high in conditions:
+        met &= (low <= chances[chooser - 1]) & (chances[chooser - 1] < high)
+    return met
 
 
 def _drifts(step: Degradation) -> TypeGuard[DriftingStep]:

@@ -97,7 +97,7 @@ class RealESRGAN(list[Degrade]):
             *(first.blur(1), first.resize("image"), first.noise(), first.jpeg()),
             *(second.blur(given["second_blur_prob"]), second.resize("input"), second.noise()),
             # The authors crop afterwards, so the blocks of the last JPEG do not start at the crop's corner.
-            OneOf([Clip(), *to_input, second.jpeg(off_grid=True)], [second.jpeg(), *to_input]),
+            OneOf([Clip(), *to_input, second.jpeg(off_grid=True)], [second.jpeg(), *to_input], name="order"),
             Clip(rounds=True),
         ]
         super().__init__(steps)
@@ -130,7 +130,7 @@ class RealBasicVSR(list[Degrade]):
                 second.noise(),
                 second.jpeg(),
             ),
-            OneOf([video, *to_input], [*to_input, video]),
+            OneOf([video, *to_input], [*to_input, video], name="order"),
             Clip(),
         ]
         super().__init__(steps)

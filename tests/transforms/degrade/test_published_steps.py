@@ -109,6 +109,13 @@ def test_the_input_is_made_from_the_sharpened_target(clean):
     assert 0 < is_sharpened.sum() < 8
 
 
+def test_scale_1_needs_no_resize(tmp_path):
+    save(tmp_path / "in/photo.png", PHOTO)
+    cropfeed.build("sr", tmp_path / "in", tmp_path / "out", scale=2)
+    assert degraded(cropfeed.open(tmp_path / "out"), Jpeg(50), scale=1)["input"].shape == (8, 48, 72, 3)
+    assert degraded(cropfeed.open(tmp_path / "out"), RealESRGAN())["input"].shape == (8, 24, 36, 3)
+
+
 def test_the_preset_takes_the_authors_settings(clean):
     preset = RealESRGAN(sharpen=False, noise_range=(2, 3), gaussian_noise_prob=1, jpeg_range2=[90, 91], sinc_prob=0)
     batch = degraded(clean, preset, scale=2, crop=16, batch_size=40)
@@ -332,6 +339,20 @@ def test_real_basic_vsr_repeats_exactly(clip):
 def test_mistakes(clean, make, message):
     with pytest.raises(cropfeed.Error, match=message):
         degraded(clean, make(), "noise_map")
+
+
+def test_a_rare_choice_that_ends_at_another_size_is_refused(clean):
+    batches = clean.batches(crop=4, batch_size=30_000, degrade=OneOf(Clip(), Resize(2), weights=(8000, 1)))
+    with pytest.raises(cropfeed.Error, match="does not always end at the input's size"):
+        batches[0]
+
+
+def test_a_named_choice_is_reported(clean):
+    inner = OneOf(GaussianNoise(1), GaussianNoise(2), name="level")
+    drawn = degraded(clean, OneOf(inner, (), name="kind"), batch_size=30)["info"]["parameters"]
+    assert (drawn["level"] + 1).tolist() == (drawn["sigma"] + drawn["sigma_2"]).tolist()
+    assert drawn["kind"].tolist() == (drawn["level"] == -1).tolist()
+    assert set(drawn["level"]) == {-1, 0, 1}
 
 
 def test_a_missing_extra_is_named(monkeypatch):
