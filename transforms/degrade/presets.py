@@ -77,8 +77,8 @@ _PUBLISHED |= {"second_blur_prob": 0.8, "final_sinc_prob": 0.8}
 _SMALLEST_KERNEL, _LARGEST_SHARP_SINC = 7, 11
 _SIZES = (_SMALLEST_KERNEL, 21)
 _CUTOFF_DRIFT = {"cutoff": 0.0628}
-_WIDEST_MARGIN = 50
-"""The authors cut 256 pixels from a degraded 400. This much keeps the sharpened target exact, and costs less."""
+_WIDEST_MARGIN = 40
+"""The authors cut 256 pixels from a degraded 400. This much costs less, and moves the target by 0.01 of a level."""
 
 
 class RealESRGAN(list[Degrade]):
@@ -97,7 +97,7 @@ class RealESRGAN(list[Degrade]):
             *(first.blur(1), first.resize("image"), first.noise(), first.jpeg()),
             *(second.blur(given["second_blur_prob"]), second.resize("input"), second.noise()),
             # The authors crop afterwards, so the blocks of the last JPEG do not start at the crop's corner.
-            OneOf([Clip(), *to_input, second.jpeg(off_grid=True)], [second.jpeg(), *to_input]),
+            OneOf([Clip(), *to_input, second.jpeg(off_grid=True)], [second.jpeg(), *to_input], name="order"),
             Clip(rounds=True),
         ]
         super().__init__(steps)
@@ -130,7 +130,7 @@ class RealBasicVSR(list[Degrade]):
                 second.noise(),
                 second.jpeg(),
             ),
-            OneOf([video, *to_input], [*to_input, video]),
+            OneOf([video, *to_input], [*to_input, video], name="order"),
             Clip(),
         ]
         super().__init__(steps)
