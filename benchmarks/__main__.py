@@ -15,11 +15,13 @@ from benchmarks.clusters import suite as clusters
 from benchmarks.corpus import list_images
 from benchmarks.loading import suite as loading
 from benchmarks.machine import CORES
+from benchmarks.papers import suite as papers
 from benchmarks.settings import Settings
 from benchmarks.storing import suite as storing
 
 SUITES: dict[str, Callable[[Settings], None]] = {
     "loader": loading.run,
+    "papers": papers.run,
     "build": building.run,
     "storage": storing.run,
     "video-build": video_build.run,

@@ -1,0 +1,1 @@
+"""The recipes of docs/papers.md, beside PyTorch DataLoaders that do the same from memory."""
