@@ -118,6 +118,10 @@ def dual_pixel() -> Peer:
     return Peer(8, [((6, 128, 128), np.uint16), ((3, 128, 128), np.uint16)], _copier(_planar("data/dpdd")))
 
 
+def nafnet() -> Peer:
+    return Peer(8, _squares(256, 256), _copier(_planar("data/gopro")))
+
+
 def real_esrgan() -> Peer:
     """Sharpens and degrades the crop alone, which is less work than the published code's 400 pixels."""
     copies = [
@@ -230,6 +234,16 @@ def fbcnn() -> Peer:
         label[:] = 1 - quality / 100
 
     return Peer(64, [*_squares(96, 96), ((1,), np.float32)], fill)
+
+
+def sid() -> Peer:
+    """The authors amplify each input once and keep it in memory, so this does too."""
+    exposures = cropfeed.open("data/sid").eval_batches(outputs=("long", "short"))
+    pairs = [
+        ((packed * np.minimum(long / short, 300)).clip(0, 65535).astype(np.uint16), target)
+        for (packed, target), (long, short) in zip(_planar("data/sid"), exposures, strict=True)
+    ]
+    return Peer(1, [((4, 512, 512), np.uint16), *_squares(1024, kind=np.uint16)], _copier(pairs))
 
 
 def promptir() -> Peer:

@@ -83,6 +83,29 @@ def _vimeo(listing: str, frames: int, folder: Path, photos: list[Path]) -> None:
     (folder / listing).write_text("\n".join(names))
 
 
+def _gopro(folder: Path, photos: list[Path]) -> None:
+    import lmdb
+
+    folder.mkdir(parents=True)
+    for name, change in (("blur_crops.lmdb", _blurred), ("sharp_crops.lmdb", np.asarray)):
+        with lmdb.open(str(folder / name), map_size=1 << 32) as database, database.begin(write=True) as writing:
+            for number, image in _stills(photos, 200, 512, 512):
+                writing.put(str(number).encode(), cv2.imencode(".bmp", change(image))[1].tobytes())
+
+
+def _sony(folder: Path, photos: list[Path]) -> None:
+    """The smallest DNG that LibRaw reads, at a quarter of the camera's pixels. The tags give its pattern and levels."""
+    import tifffile
+
+    tags = [(50706, "B", 4, b"\1\4\0\0"), (33421, "H", 2, (2, 2)), (33422, "B", 4, b"\0\1\1\2")]
+    tags += [(50714, "H", 1, 512), (50717, "H", 1, 16383), (271, "s", 0, "Test"), (272, "s", 0, "Camera")]
+    for number, image in _stills(photos, 12, 1424, 2128):
+        for name, gain in ((f"long/{number:05}_00_10s.ARW", 60), (f"short/{number:05}_00_0.1s.ARW", 0.6)):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            mosaic = (512 + image[..., 1] * float(gain)).astype(np.uint16)
+            tifffile.imwrite(folder / name, mosaic, photometric="cfa", extratags=tags, metadata=None)
+
+
 SOURCES: dict[str, Writer] = {
     "DIV2K_train_HR": _photographs,
     "DF2K_HR": _photographs,
@@ -91,6 +114,8 @@ SOURCES: dict[str, Writer] = {
     "Datasets/train/DPDD": _pairs(
         "inputL_crops/{}.png", "inputR_crops/{}.png", "target_crops/{}.png", size=(512, 512), bits=16
     ),
+    "datasets/GoPro/train": _gopro,
+    "Sony": _sony,
     "Derain": _pairs("rainy/rain-{}.png", "gt/norain-{}.png", size=(321, 481)),
     "Dehaze": _pairs("synthetic/part1/{}_0.8_0.2.jpg", "original/{}.jpg", size=(413, 550)),
     "REDS": _video("train_sharp_bicubic/X4", "train_sharp", 5, 40, (720, 1280)),

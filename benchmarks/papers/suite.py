@@ -18,9 +18,9 @@ from benchmarks.turns import Score, take_turns
 
 # The names that the page gives its loaders, and that peers.py gives their peers.
 RECIPES = (
-    *("swinir", "edsr", "restormer", "dual_pixel", "real_esrgan", "liif"),
+    *("swinir", "edsr", "restormer", "dual_pixel", "nafnet", "real_esrgan", "liif"),
     *("basicvsr_reds", "basicvsr_vimeo", "basicvsr_test", "real_basicvsr"),
-    *("drunet", "fbcnn", "promptir", "rife", "compressai", "compressai_video"),
+    *("drunet", "fbcnn", "sid", "promptir", "rife", "compressai", "compressai_video"),
 )
 # Some of its samples cost ten times what others do, and a second holds few.
 LONGER_TURNS = {"real_basicvsr": 4}

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rawpy
 from paper_recipes.plain import (
     assert_alike,
     assert_corners,
@@ -107,6 +108,20 @@ def test_restormer_on_dual_pixels(page):
     assert_orientations(draws)
 
 
+def test_nafnet(page):
+    call = page["nafnet"]
+    samples = call.step(0, *PAIR)
+    assert len(samples) == 8
+    for sample in samples:
+        for role, folder in zip(PAIR, ("blur_crops", "sharp_crops"), strict=True):
+            image = read(f"datasets/GoPro/unpacked/{folder}/{Path(sample['key']).name}")
+            assert_levels(sample[role], crop(image, sample["info"]))
+    draws = call.draws(4000)
+    assert len(set(draws["key"])) == 2
+    assert_corners(draws["box"], (260, 264), 256)
+    assert_orientations(draws)
+
+
 def test_liif(page):
     call, names, places = page["liif"], ("input", "coord", "cell", "target"), []
     assert len(call.step(0, *names)) == 16
@@ -178,6 +193,25 @@ def test_fbcnn(page):
     offsets = {(top, left): 0.5 / 81 + 0.5 * (top == left == 0) for top in range(9) for left in range(9)}
     assert_shares(draws["parameters"]["grid_offset"], offsets)
     assert_equally_likely(draws["box"][:, 1] % 4, range(4))
+    assert_orientations(draws)
+
+
+def test_see_in_the_dark(page):
+    call = page["sid"]
+    ratios = {f"short/00001_00_{seconds}s.ARW": ratio for seconds, ratio in ((0.1, 100), (0.04, 250), (0.033, 300))}
+    with rawpy.imread("Sony/long/00001_00_10s.ARW") as raw:
+        target = raw.postprocess(use_camera_wb=True, no_auto_bright=True, output_bps=16)
+    for step in range(3):
+        (sample,) = call.step(step, *PAIR)
+        with rawpy.imread(f"Sony/{sample['key']}") as raw:
+            light = (raw.raw_image_visible - 512.0).clip(0) / (16383 - 512)
+        packed = np.dstack([light[row::2, column::2] for row, column in ((0, 0), (0, 1), (1, 1), (1, 0))])
+        amplified = np.minimum(packed * ratios[sample["key"]], 1)
+        assert_levels(sample["input"], crop(amplified, sample["info"], 2) * 255, within=0.6)
+        assert_levels(sample["target"], crop(target, sample["info"]), white=65535, within=0.02)
+    draws = call.draws(4000, transform=None)
+    assert_equally_likely(draws["key"], ratios)
+    assert_corners(draws["box"], (1028, 1032), 1024, step=2)
     assert_orientations(draws)
 
 

@@ -46,7 +46,7 @@ def blur(image, kernel):
 
 
 def torch_resize(image, side, method, factor=None):
-    """PyTorch's `interpolate` of a square. Given a `scale_factor`, it places the pixels by that, and not by the size."""
+    """PyTorch's `interpolate` of a square. Given a `scale_factor`, it places the pixels by that, not by the size."""
     old, new = len(image), np.arange(side)
     weights = np.zeros((side, old), np.float32)
     if method == "adaptive":

@@ -6,7 +6,10 @@ Images are noise, in which any wrong pixel shows, except where a degradation's s
 from functools import partial
 
 import cv2
-from making import save, write_images
+import numpy as np
+from making import noise, save, write_images
+from packing import pack
+from raw_files import dng
 from skimage import data
 
 
@@ -46,6 +49,27 @@ def _vimeo(listing, frames, size, folder):
     (folder / listing).write_text("\n".join(clips[:2]) + "\n")
 
 
+def _gopro(folder):
+    """As BasicSR writes them. The same images lie beside the folder as files, for the plain version."""
+    for role in ("blur_crops", "sharp_crops"):
+        files = folder.parent / "unpacked"
+        names = write_images(files, {f"{role}/GOPR0372_07_00-000047_s00{part}.png": (260, 264) for part in (1, 2)})
+        pack(folder / f"{role}.lmdb", {name.partition("/")[2]: (files / name).read_bytes() for name in names})
+        lines = [f"{name.partition('/')[2]} (260,264,3) 1\n" for name in names]
+        (folder / f"{role}.lmdb/meta_info.txt").write_text("".join(lines))
+
+
+def _sony(folder):
+    """The last three files are a later shot of a burst, and a scene of the test set."""
+    trained = ["long/00001_00_10s", "short/00001_00_0.1s", "short/00001_00_0.033s", "short/00001_00_0.04s"]
+    for name in (*trained, "short/00001_01_0.1s", "short/10003_00_0.1s", "long/10003_00_10s"):
+        # A short exposure is so dark that some of it is below black, and the ratio takes some beyond white.
+        darkest, levels = (500, 120) if "short" in name else (512, 9000)
+        mosaic = darkest + noise(name, (1028, 1032), np.uint16)[..., 0] % levels
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / f"{name}.ARW").write_bytes(dng(mosaic))
+
+
 _HAZY = [f"synthetic/part1/000{number}_0.8_{beta}.jpg" for number in (0, 1) for beta in (0.04, 0.1, 0.2)]
 SOURCES = {
     "DIV2K_train_HR": _noise({"0001.png": (204, 216), "0002.png": (264, 420), "0003.png": (300, 240)}),
@@ -55,6 +79,8 @@ SOURCES = {
     "Datasets/train/DPDD": _noise(
         _named(["inputL_crops/{}.png", "inputR_crops/{}.png", "target_crops/{}.png"], [(388, 392)] * 2), bits=16
     ),
+    "datasets/GoPro/train": _gopro,
+    "Sony": _sony,
     "Derain": _noise(_named(["rainy/rain-{}.png", "gt/norain-{}.png"], [(133, 140)])),
     "Dehaze": _noise(dict.fromkeys([*_HAZY, "original/0000.jpg", "original/0001.jpg"], (140, 130))),
     "REDS": _reds,
