@@ -10,15 +10,15 @@ from importlib.resources import files
 from PIL import Image, ImageDraw, ImageFont
 
 import cropfeed
-from cropfeed import Blur, GaussianNoise, Jpeg, PoissonNoise, RealESRGAN, Resize, Subsample
+from cropfeed import Blur, GaussianNoise, Jpeg, PoissonNoise, RealESRGAN, Resize, Sharpen, Subsample
 
 STEPS = {
     "target": (),
     "Blur(2)": Blur(2),
     "Blur((0.3, 5), anisotropic=True)": Blur((0.3, 5), anisotropic=True),
     "Blur, generalised": Blur(2, kind="generalised", beta=0.5),
-    "Blur, plateau": Blur(3, kind="plateau", beta=2),
     "Blur, sinc": Blur(kind="sinc", cutoff=0.8),
+    "Sharpen(2)": Sharpen(2),
     "Resize()": Resize(),
     "Resize, area": Resize(method="area"),
     "Resize, bilinear": Resize(method="bilinear"),

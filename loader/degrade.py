@@ -1,5 +1,7 @@
 """Makes inputs from target crops by a chain of degradations, and the other outputs that a chain provides."""
 
+from functools import partial
+
 import numpy as np
 
 from cropfeed.errors import Error
@@ -8,9 +10,11 @@ from cropfeed.loader.degrade_kernel import (
     CROP_KERNEL,
     BatchSink,
     FrameSource,
+    StoredSink,
     degrade_batch,
     read_frame,
     write_frame,
+    write_stored,
     write_target,
 )
 from cropfeed.loader.mixture import Mixture
@@ -31,6 +35,7 @@ _FOR_DEGRADING = ImageFormat("float32", ((0,), (255,)), "NHWC", streams=False)
 _FLOAT = np.dtype(np.float32)
 _NO_WINDOW = np.empty(0, _FLOAT)
 _NO_SINK = BatchSink(0, 0, 0, 0, 0, np.empty((0, 0, 0), _FLOAT), 0, 0, _NO_WINDOW)
+_NOT_STORED = StoredSink(0, 0, np.empty(0, np.int64), np.empty((0, 0, 0, 0), _FLOAT), 0, 0)
 
 
 def noise_map_format(form: ImageFormat) -> ImageFormat:
@@ -38,13 +43,19 @@ def noise_map_format(form: ImageFormat) -> ImageFormat:
     return form._replace(levels=((0,), (float(np.mean(np.subtract(form.levels[1], form.levels[0]))),)))
 
 
+def _kernels_of(writer: BatchWriter) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the addresses of a writer's kernels, and their factors."""
+    kernels, factors = zip(*writer._kernels, strict=True)
+    return np.array([address_of(kernel, CROP_KERNEL) for kernel in kernels]), np.stack(factors)
+
+
 class _FloatOutput:
     """An output that is written from float frames. A sample has `count` of a window's frames, from `first` on."""
 
     def __init__(self, channels: int, form: ImageFormat, first: int, count: int) -> None:
         self.writer, self._channels = BatchWriter(channels, [4], form, count), channels
-        ((kernel, factors),) = self.writer._kernels
-        self._fixed, self._pool = (address_of(kernel, CROP_KERNEL), factors, first, count), BufferPool()
+        (kernel,), (factors,) = _kernels_of(self.writer)
+        self._fixed, self._pool = (int(kernel), factors, first, count), BufferPool()
 
     def allocate(self, samples: int, height: int, width: int) -> tuple[np.ndarray, BatchSink]:
         (batch, address), count = self.writer.allocate(samples, height, width), self._fixed[-1]
@@ -58,24 +69,29 @@ class Degrader:
         self._channels, self._stored_scale = mixture.manifest.channels["target"], mixture.manifest.scale
         self.chain.check_ends_at_one_size(settings.scale, settings.frames)
         self.chain.check_channels(self._channels)
-        kernels, factors = zip(*BatchWriter(self._channels, mixture.itemsizes, _FOR_DEGRADING)._kernels, strict=True)
-        self._reader = (np.array([address_of(one, CROP_KERNEL) for one in kernels]), np.stack(factors), self._channels)
+        read = partial(BatchWriter, self._channels, mixture.itemsizes)
+        self._reader = (*_kernels_of(read(_FOR_DEGRADING)), self._channels)
         self._runner, self._pool = program.program_address(), BufferPool()
-        offered = ["target"] * self.chain.changes_target + ["target_original", "noise_map"]
-        self.provides = tuple(name for name in offered if name in settings.outputs.names)
-        """The outputs that `make` returns beside "input"."""
-        form, frames = settings.formats["target"], settings.frames
+        names, form, frames = settings.outputs.names, settings.formats["target"], settings.frames
         first, count = (0, frames) if form.stack == "time" else (frames // 2, 1)
-        self._target_frames, self._writers = slice(first, first + count), {}
-        if "target" in self.provides:
+        self._writers: dict[str, BatchWriter] = {}
+        self._sharpens = self.chain.changes_target and "target" in names
+        if self._sharpens:
             self._target = _FloatOutput(self._channels, form, first, count)
             self._writers["target"] = self._target.writer
-        if "target_original" in self.provides:
-            self._writers["target_original"] = BatchWriter(self._channels, mixture.itemsizes, form, count)
-        if "noise_map" in self.provides:
+        # A plain target is cheapest to write while its pixels are in the cache, unless it has another form than usual.
+        is_plain = not (self._sharpens or settings.converts_later or settings.points or settings.chooses_frames)
+        rides_along = is_plain and {"input", "target"} <= names
+        self._stored_name = "target_original" if "target_original" in names else "target" if rides_along else None
+        if self._stored_name:
+            self._writers[self._stored_name] = writer = read(form, count)
+            self._stored = (*_kernels_of(writer), first, count)
+        if "noise_map" in names:
             if not any(isinstance(step, GaussianNoise) for step in self.chain.steps):
                 raise Error("The output 'noise_map' shows the sigma of a GaussianNoise, and degrade has none. Add one.")
             self._writers["noise_map"] = BatchWriter(1, [4], noise_map_format(form), frames)
+        self.provides = tuple(self._writers)
+        """The outputs that `make` returns beside "input"."""
 
     def draw(self, samples: Samples, copy: int) -> Draws:
         return self.chain.draw(derive(samples.seeds, copy), self._settings.scale, self._settings.frames)
@@ -83,7 +99,7 @@ class Degrader:
     def learn_shape(self, crops: LoadedCrops, samples: Samples, draws: Draws) -> None:
         """Learns the shape of an input from the first sample, so that a wrong function fails before training."""
         settings, first, self._target_size = self._settings, slice(0, 1), samples.served_size(0)
-        source, buffers = self._source(crops, samples, first, draws)
+        source, buffers = self._source(crops, samples, first, draws, self._target_size)
         self._shape = self._degraded(source, draws, 0, range(1), buffers, _NO_SINK)[0].image.shape
         if settings.scale not in (1, self._stored_scale) and self._shape[:2] == self._target_size:
             raise Error(
@@ -100,31 +116,33 @@ class Degrader:
         self, crops: LoadedCrops, samples: Samples, part: slice, is_size_fixed: bool, draws: Draws, extras: bool = True
     ) -> dict[str, np.ndarray]:
         """Returns "input" and, with `extras`, what it `provides`, for a `part` of the samples whose crops are given."""
-        count, size, wanted = len(crops.table), samples.served_size(part.start), self.provides if extras else ()
-        source, buffers = self._source(crops, samples, part, draws)
-        arrays, targets = {}, _NO_SINK
-        if "target" in wanted:
+        count, size = len(crops.table), samples.served_size(part.start)
+        source, buffers = self._source(crops, samples, part, draws, size)
+        arrays, targets, stored = {}, _NO_SINK, _NOT_STORED
+        if extras and self._sharpens:
             arrays["target"], targets = self._target.allocate(count, *size)
+        if extras and self._stored_name:
+            batch, address = self._writers[self._stored_name].allocate(count, *size)
+            arrays[self._stored_name], stored = batch, StoredSink(address, batch.strides[0], *self._stored)
         if self.chain.python_steps:
             arrays["input"], input_size = self._make_in_python(source, draws, part, buffers, targets, is_size_fixed)
+            for sample in range(count if stored.frames else 0):
+                write_stored(stored, source, sample)
         else:
             input_size = (size[0] // self._shrinks_by, size[1] // self._shrinks_by)
             arrays["input"], inputs = self._input.allocate(count, *input_size)
             programs = (draws.programs, draws.seeds, draws.bounds[part.start * draws.frames :], draws.scale)
-            if not degrade_batch(source, self._runner, programs, buffers, inputs, targets):
+            if not degrade_batch(source, self._runner, programs, buffers, inputs, targets, stored):
                 raise Error("degrade does not always end at the input's size. End it with cropfeed.Resize().")
-        if "target_original" in wanted:
-            table = crops.narrowed(samples.boxes[part])[:, self._target_frames]
-            arrays["target_original"] = self._writers["target_original"].write(table, *size)
-        if "noise_map" in wanted:
+        if extras and "noise_map" in self._writers:
             arrays["noise_map"] = self._noise_map(draws, part, *input_size)
         return arrays
 
     def _source(
-        self, crops: LoadedCrops, samples: Samples, part: slice, draws: Draws
+        self, crops: LoadedCrops, samples: Samples, part: slice, draws: Draws, size: tuple[int, int]
     ) -> tuple[FrameSource, np.ndarray]:
         """Also returns buffers that are large enough for the frames at every step."""
-        largest = [draws.largest_size * (side + 2 * draws.widest_margin) for side in samples.served_size(part.start)]
+        largest = [draws.largest_size * (side + 2 * draws.widest_margin) for side in size]
         buffers, _ = self._pool.take(program.buffer_shape(largest, self._channels), _FLOAT)
         source = FrameSource(crops.table, crops.boxes, samples.boxes[part], draws.margins[0, part], *self._reader)
         return source, buffers

@@ -43,6 +43,32 @@ class BatchSink(NamedTuple):
     """Room for a sample's frames, if there are several."""
 
 
+class StoredSink(NamedTuple):
+    """A batch, and the crop kernels that write the stored crops into it, with a window's `frames` from `first` on."""
+
+    address: int
+    sample_bytes: int
+    kernels: np.ndarray
+    factors: np.ndarray
+    first: int
+    frames: int
+
+
+@kernel(error_model="numpy")
+def write_stored(sink: Any, source: Any, sample: int) -> None:
+    """Writes a sample as it is stored. `read_frame` has just brought it into the cache."""
+    crops, box, loaded = np.empty((sink.frames, COLUMNS), np.int64), source.boxes[sample], source.loaded[sample]
+    for frame in range(sink.frames):
+        for column in range(COLUMNS):
+            crops[frame, column] = source.table[sample, sink.first + frame, column]
+        across = (box[1] - loaded[1]) * source.channels * crops[frame, ITEMSIZE]
+        crops[frame, ADDRESS] += (box[0] - loaded[0]) * crops[frame, ROW_BYTES] + across
+    height, width = (box[3], box[2]) if source.table[sample, 0, FLIPS] & TRANSPOSE else (box[2], box[3])
+    for number in range(len(sink.kernels)):
+        to = sink.address + sample * sink.sample_bytes
+        _call_crop_kernel(sink.kernels[number], (to, height, width, crops, sink.factors[number]))
+
+
 @kernel(error_model="numpy")
 def read_frame(source: Any, sample: int, frame: int, buffers: Any, state: Any) -> None:
     """Puts an augmented crop with its margin into the first buffer, and sets the state for its program."""
@@ -121,7 +147,7 @@ def write_target(sink: Any, sample: int, frame: int, buffers: Any, channels: int
 
 
 @kernel(error_model="numpy")
-def degrade_batch(source: Any, runner: int, draws: Any, buffers: Any, inputs: Any, targets: Any) -> bool:
+def degrade_batch(source: Any, runner: int, draws: Any, buffers: Any, inputs: Any, targets: Any, stored: Any) -> bool:
     """Says whether every input came out at the batch's size. `runner` is the address of `run_program`.
 
     `draws` has the `programs`, `seeds`, `bounds` and `scale` of a `Draws`, with the bounds from the first sample on.
@@ -138,4 +164,5 @@ def degrade_batch(source: Any, runner: int, draws: Any, buffers: Any, inputs: An
                 return False
             write_frame(inputs, sample, frame, image.reshape(-1))
             write_target(targets, sample, frame, buffers, source.channels)
+        write_stored(stored, source, sample)
     return True

@@ -2,7 +2,7 @@
 
 It sharpens and degrades the crop alone, with mirrored edges. That is less work than the published code does, which
 degrades 400 pixels and then cuts 256, and than cropfeed does, which reads a margin. It also rounds the target to 8
-bits, and takes OpenCV's area resize for PyTorch's.
+bits, takes OpenCV's JPEG and area resize for the authors' own, and does not count the levels for Poisson noise.
 """
 
 import multiprocessing

@@ -48,12 +48,14 @@ class Jpeg(DriftingStep):
     """Compresses and decompresses with libjpeg's `quality` from 1 to 100, as Pillow and OpenCV do.
 
     With `off_grid`, which is True or a probability, 8 more rows and columns are compressed, and the crop starts
-    0 to 8 pixels from their corner. `drift` may name "quality".
+    0 to 8 pixels from their corner. Without `smooth_chroma`, the decoder repeats the chroma and does not interpolate
+    it. `drift` may name "quality".
     """
 
     quality: Parameter
     subsampling: Literal["4:2:0", "4:2:2", "4:4:4"] = field(default="4:2:0", kw_only=True)
     off_grid: float = field(default=False, kw_only=True)
+    smooth_chroma: bool = field(default=True, kw_only=True)
     channel_counts = (1, 3)
 
     def __post_init__(self) -> None:
@@ -81,7 +83,7 @@ class Jpeg(DriftingStep):
 
     def arguments(self, parameters: Parameters) -> Sequence[ArrayLike]:
         offsets = parameters["grid_offset"].T if self.off_grid else (-1, -1)
-        return parameters["quality"], *_SUBSAMPLINGS[self.subsampling], *offsets
+        return parameters["quality"], *_SUBSAMPLINGS[self.subsampling], *offsets, bool(self.smooth_chroma)
 
 
 def _fixed(number: float) -> int:
@@ -219,10 +221,15 @@ def _shrink_chroma(upper: Any, lower: Any, result: Any, down: int, across: int) 
 
 
 @_uncounted
-def _enlarge_chroma(near: Any, far: Any, sums: Any, result: Any, width: int, down: int, across: int) -> None:
-    if across == 1 or width <= 2:
-        for x in range(_index(width * across)):
-            result[x] = near[x >> _index(across - 1)]
+def _enlarge_chroma(near: Any, far: Any, sums: Any, result: Any, width: int, form: tuple[int, int, int]) -> None:
+    down, across, is_smooth = form
+    if across == 1:
+        for x in range(_index(width)):
+            result[x] = near[x]
+        return
+    if width <= 2 or not is_smooth:
+        for x in range(_index(width)):
+            result[_index(2) * x] = result[_index(2) * x + _index(1)] = near[x]
         return
     for x in range(_index(width)):
         sums[x + _index(1)] = 3 * near[x] + far[x]
@@ -236,8 +243,10 @@ def _enlarge_chroma(near: Any, far: Any, sums: Any, result: Any, width: int, dow
 
 @_uncounted
 def _compress_colours(
-    rows: Any, left: int, width: int, luma: Any, chroma: Any, lines: Any, tables: Any, down: int, across: int
+    rows: Any, left: int, width: int, luma: Any, chroma: Any, lines: Any, tables: Any, form: tuple[int, int, int]
 ) -> None:
+    """`form` has the subsampling down and across, and whether chroma is smoothed."""
+    down, across, _ = form
     (steps, reciprocals), height, padded = tables, len(rows), luma.shape[1]
     chroma_height, chroma_width = (height + down - 1) // down, (width + across - 1) // across
     for y in range(chroma_height):
@@ -254,7 +263,7 @@ def _compress_colours(
         far = min(max(near + (down - 1) * (2 * (y % 2) - 1), 0), chroma_height - 1)
         for part in range(2):
             sources = chroma[part, near], chroma[part, far]
-            _enlarge_chroma(*sources, lines[part, 1], lines[part, 0], chroma_width, down, across)
+            _enlarge_chroma(*sources, lines[part, 1], lines[part, 0], chroma_width, form)
         _join_colours(rows[y, 3 * left : 3 * (left + width)], luma[y], lines[0, 0], lines[1, 0])
 
 
@@ -281,7 +290,9 @@ def _compress(image: Any, _result: Any, scratch: Any, arguments: Any, _seed: int
     if image.shape[2] == 3:
         chroma = scratch[0].view(_I)[: 2 * luma.size // across].reshape((2, shape[0], shape[1] // across))
         lines = np.empty((2, 2, shape[1] + 2), _I)
-        _compress_colours(rows, left, width, luma, chroma, lines, (steps, reciprocals), down, across)
+        _compress_colours(
+            rows, left, width, luma, chroma, lines, (steps, reciprocals), (down, across, int(arguments[5]))
+        )
         return False
     for y in range(height):
         for x in range(_index(width)):

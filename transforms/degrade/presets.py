@@ -119,7 +119,7 @@ class RealBasicVSR(list[Degrade]):
         **ranges: Unpack[PresetRanges],
     ) -> None:
         given, methods = _checked("RealBasicVSR", ranges), ("area", "bilinear", "bicubic")
-        first, second = _Round(given, "", methods, drifts=True), _Round(given, "2", methods, drifts=True)
+        first, second = _Round(given, "", methods, is_for_video=True), _Round(given, "2", methods, is_for_video=True)
         video, to_input = VideoCodec(bitrate, codec), second.to_input()
         steps: list[Degrade] = [
             *([Sharpen(target=True)] if sharpen else []),
@@ -163,13 +163,13 @@ def _are_numbers(value: Any, count: int) -> bool:
 class _Round:
     """Makes the steps of one round, from the ranges whose names end in `suffix`."""
 
-    def __init__(self, given: dict[str, Any], suffix: str, methods: Any, drifts: bool = False) -> None:
+    def __init__(self, given: dict[str, Any], suffix: str, methods: Any, is_for_video: bool = False) -> None:
         self._ranges = {name: given[name + suffix] for name in _FIRST_ROUND}
-        self._final_sinc, self._drifts = given["final_sinc_prob"], drifts
+        self._final_sinc, self._is_for_video = given["final_sinc_prob"], is_for_video
         self._methods: tuple[ResizeMethod, ...] = methods
 
     def _drift(self, **changes: Any) -> dict[str, Any] | None:
-        return changes if self._drifts else None
+        return changes if self._is_for_video else None
 
     def blur(self, probability: float) -> OneOf:
         ranges, largest = self._ranges, self._ranges["blur_kernel_size"]
@@ -193,7 +193,7 @@ class _Round:
                 "drift": self._drift(sigma=0.02, angle=0.31416, beta=beta_drift),
             }
             # Real-ESRGAN draws beta from below 1 half of the time.
-            betas = [span] if kind == "gaussian" or self._drifts else [(span[0], 1), (1, span[1])]
+            betas = [span] if kind == "gaussian" or self._is_for_video else [(span[0], 1), (1, span[1])]
             share = (1 - ranges["sinc_prob"]) * weight / sum(ranges["kernel_prob"]) / len(betas)
             weighted += [(settings | {"beta": beta}, share) for beta in betas]
         blurs = (Blur(probability=probability, **settings) for settings, _ in weighted)
@@ -208,12 +208,20 @@ class _Round:
     def noise(self) -> OneOf:
         ranges, grey, strength = self._ranges, self._ranges["gray_noise_prob"], self._ranges["poisson_scale_range"]
         gaussian = GaussianNoise(ranges["noise_range"], grey=grey, drift=self._drift(sigma=0.1))
-        poisson = PoissonNoise(256, strength, grey=grey, drift=None if strength == 1 else self._drift(strength=0.005))
+        poisson = PoissonNoise(
+            "levels", strength, grey=grey, drift=None if strength == 1 else self._drift(strength=0.005)
+        )
         share = ranges["gaussian_noise_prob"]
-        return OneOf(gaussian, [Clip(rounds=True), poisson], weights=(share, 1 - share))
+        return OneOf(gaussian, poisson, weights=(share, 1 - share))
 
     def jpeg(self, off_grid: bool = False) -> Jpeg:
-        return Jpeg(self._ranges["jpeg_range"], off_grid=off_grid, drift=self._drift(quality=3))
+        # Real-ESRGAN has a JPEG of its own, which repeats the chroma. RealBasicVSR takes OpenCV's.
+        return Jpeg(
+            self._ranges["jpeg_range"],
+            off_grid=off_grid,
+            smooth_chroma=self._is_for_video,
+            drift=self._drift(quality=3),
+        )
 
     def to_input(self) -> list[Degrade]:
         sinc = Blur(kind="sinc", size=_SIZES, probability=self._final_sinc, drift=self._drift(**_CUTOFF_DRIFT))

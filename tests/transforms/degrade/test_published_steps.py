@@ -8,6 +8,7 @@ import av
 import cv2
 import numpy as np
 import pytest
+import simplejpeg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from making import save
@@ -193,6 +194,23 @@ def test_jpeg_of_any_shape_equals_pillow_s(shape, quality, subsampling, step):
     image = np.rint(random_image(*shape) / step) * step
     wanted = through_pillow(image, quality, subsampling=subsampling)
     np.testing.assert_array_equal(applied(Jpeg(quality, subsampling=subsampling), image), wanted)
+
+
+@pytest.mark.parametrize("subsampling", ["4:2:0", "4:2:2"])
+def test_jpeg_with_repeated_chroma(subsampling):
+    Image.fromarray(PHOTO[:45, :51]).save(file := io.BytesIO(), "JPEG", quality=70, subsampling=subsampling)
+    wanted = simplejpeg.decode_jpeg(file.getvalue(), fastdct=False, fastupsample=True)
+    np.testing.assert_array_equal(
+        applied(Jpeg(70, subsampling=subsampling, smooth_chroma=False), PHOTO[:45, :51]), wanted
+    )
+
+
+@pytest.mark.parametrize(("levels", "peak"), [(1, 1), (5, 8), (128, 128), (129, 256)])
+@pytest.mark.parametrize("grey", [False, True])
+def test_poisson_noise_can_take_its_peak_from_the_levels(levels, peak, grey):
+    whole = (100 + np.arange(96 * 96) % levels).reshape(96, 96, 1).repeat(3, axis=2)
+    found = applied(PoissonNoise("levels", 2, grey=grey), whole + 0.25)
+    np.testing.assert_allclose(found, applied(PoissonNoise(peak, 2, grey=grey), whole) + 0.25, atol=1e-3)
 
 
 def test_a_crop_off_the_jpeg_grid(clean):
