@@ -97,9 +97,9 @@ class BatchFiller:
             return self._plain_maker(settings, outline, wanted)
         wanted = wanted | {"key"}
         if settings.transform:
-            wanted |= {*POINTS_NAMES, "task", "info", *value_names(mixture)} | (
-                {"input"} if settings.degrade != () else set()
-            )
+            wanted |= {*POINTS_NAMES, "task", "info", *value_names(mixture)}
+            # An input that would only be a copy of the target is not made unasked.
+            wanted |= set() if settings.degrade == () else {"input"}
         inner = self._plain_maker(settings_before_transform(settings, mixture.manifest.is_video), outline, wanted)
         return TransformMaker(inner, settings, outline, is_fixed=stage.batch_size > 1)
 
@@ -120,18 +120,17 @@ class BatchFiller:
             if name in POINTS_NAMES[1:]:
                 raise Error(f"The output {name!r} belongs to points. Give that, as in points=2304, or leave it out.")
             if name not in IMAGE_NAMES:
-                known = [*OUTPUT_NAMES, *value_names(self.mixture)]
-                checks.one_of("outputs", name, known)
+                checks.one_of("outputs", name, [*OUTPUT_NAMES, *value_names(self.mixture)])
             remedy = ", or make it with degrade, as in degrade=cropfeed.GaussianNoise(sigma=25)"
             raise Error(
                 f"This {manifest.recipe} dataset stores no {name!r}. "
-                f"Leave it out of outputs{remedy * ('target' in manifest.channels)}."
+                f"Leave it out of outputs{remedy * manifest.has_target}."
             )
 
     def _choose_threads_and_run_length(self) -> tuple[int, int]:
         mixture, settings = self.mixture, self.settings
         sizes = [
-            _values_in(maker.specs) * stage.batch_size
+            _values_in(maker.specs, stage.crop) * stage.batch_size
             for maker, stage in zip(self._makers, settings.stages, strict=True)
         ]
         values = max(sizes)
@@ -201,12 +200,12 @@ def _common_specs(stages: list[dict[str, ArraySpec]]) -> dict[str, ArraySpec]:
     return common
 
 
-def _values_in(specs: dict[str, ArraySpec]) -> int:
+def _values_in(specs: dict[str, ArraySpec], crop: tuple[int, int] | None) -> int:
     """Estimates how many values a sample has."""
+    side = max(crop) if crop else _GUESSED_SIDE
     shapes = [spec.shape[1:] for spec in specs.values()]
     return sum(
-        math.prod(side or _GUESSED_SIDE for side in shape[-3:])
-        * math.prod(side or _GUESSED_FRAMES for side in shape[:-3])
+        math.prod(size or (_GUESSED_FRAMES if axis < len(shape) - 3 else side) for axis, size in enumerate(shape))
         for shape in shapes
     )
 

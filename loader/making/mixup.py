@@ -42,7 +42,8 @@ class Mixup:
                 for name in self._images:
                     _blend(arrays[name][start:end].reshape(end - start, -1), weights[start], partners[start:end])
         drawn = {"info/mixup_weight": weights, "info/mixup_partner": partners}
-        return arrays | drawn | {name: self._cast(arrays[name]) for name in self._images}
+        images = {name: self._cast(arrays[name]) for name in self._images}
+        return arrays | images | (drawn if "info" in self._settings.outputs.names else {})
 
     def _cast(self, images: np.ndarray) -> np.ndarray:
         if self._dtype.kind == "u":

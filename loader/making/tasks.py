@@ -1,7 +1,9 @@
 """Makes the images of each task in its own way, and puts them together."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -26,13 +28,15 @@ class TaskMaker:
         for name in dict.fromkeys(name for maker in self._makers for name in maker.specs):
             specs = {one.task: maker.specs.get(name) for one, maker in zip(mixture.datasets, self._makers, strict=True)}
             found = [spec for spec in specs.values() if spec]
-            if not name.startswith("info/") and len(set(specs.values())) > 1:
+            # A task may lack a parameter, or have smaller blur kernels than another.
+            kinds = {len(spec.shape) for spec in found} if name.startswith("info/") else set(specs.values())
+            if len(kinds) > 1:
                 shapes = ", ".join(f"{task} has {spec.shape[1:] if spec else 'none'}" for task, spec in specs.items())
                 raise Error(
                     f"The tasks differ in {name!r}, so they cannot share a batch: {shapes}. "
                     "Give each a degrade that makes it alike."
                 )
-            self.specs[name] = max(found, key=lambda spec: spec.shape[1:]) if name.startswith("info/") else found[0]
+            self.specs[name] = max(found, key=lambda spec: [side or 0 for side in spec.shape])
 
     def _alone(self, samples: Samples, task: int) -> Samples:
         """Returns samples of a task as they would be if its dataset were the only one."""
@@ -51,7 +55,7 @@ class TaskMaker:
         count = part.stop - part.start
         # A task that did not draw a parameter has zero, like a step that was not applied.
         arrays: Arrays = {
-            name: np.zeros((count, *spec.shape[1:]), spec.dtype)
+            name: np.zeros((count, *(side or 1 for side in spec.shape[1:])), spec.dtype)
             for name, spec in self.specs.items()
             if name.startswith("info/")
         }
@@ -59,10 +63,8 @@ class TaskMaker:
             first, end = places.searchsorted([part.start, part.stop]).tolist()
             for name, values in make(slice(first, end)).items() if first < end else ():
                 to = places[first:end] - part.start
-                if None in self.specs[name].shape[1:] and count > 1:
-                    images = arrays.setdefault(name, [None] * count)
-                    for place, image in zip(to, values, strict=True):
-                        images[place] = image
+                if None in self.specs[name].shape[1:]:
+                    arrays[name] = values if count == 1 else _entered(values, to, arrays.get(name) or [None] * count)
                     continue
                 if name not in arrays:
                     arrays[name], _ = self._pool.take((count, *values.shape[1:]), numpy_dtype(self.specs[name].dtype))
@@ -70,6 +72,11 @@ class TaskMaker:
         return arrays
 
 
+def _entered(images: Iterable[np.ndarray], places: np.ndarray, into: list[Any]) -> list[Any]:
+    for place, image in zip(places, images, strict=True):
+        into[place] = image
+    return into
+
+
 def _middle(shape: tuple[int, ...], room: tuple[int, ...]) -> list[slice]:
-    """The tasks' blur kernels may differ in size."""
     return [slice((whole - side) // 2, (whole + side) // 2) for side, whole in zip(shape, room, strict=True)]

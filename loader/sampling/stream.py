@@ -110,7 +110,7 @@ class SampleStream:
         room = (extents - sides) // grid
         corners = (words[:, _TOP : _LEFT + 1] % (room + 1) if settings.training else room // 2) * grid
         seeds = words[:, _SEED]
-        if (settings.degrades or settings.transform) and not settings.training:
+        if (settings.degrades or settings.transform or settings.points) and not settings.training:
             names = self._mixture.keys_of(datasets, windows[:, windows.shape[1] // 2])
             seeds = derive(key, 2, [key_hash(name, 7) for name in names])
         boxes = np.hstack([corners, sides])

@@ -123,7 +123,7 @@ def _check_range_of_scales(settings: LoaderSettings) -> None:
 
 
 def _default_outputs(options: LoaderOptions, datasets: list[Component]) -> Any:
-    if "target" not in datasets[0].manifest.channels:
+    if not datasets[0].manifest.has_target:
         return "input"
     # A degradation is there to make an input, whatever the recipe serves by itself.
     makes_input = options.degrade or options.input_crop or any(one.degrade for one in datasets)
@@ -160,7 +160,7 @@ def _degrade(given: Any, datasets: list[Component], outputs: Outputs, training: 
         return None if "input" in manifest.channels else ()
     if given is not None and not given:
         raise Error(f"degrade cannot be {given!r}. Give a step, a function, or () for none.")
-    if given is not None and "target" not in manifest.channels:
+    if given is not None and not manifest.has_target:
         raise Error(
             f"{datasets[0].storage.root} has inputs alone, so there is no target to degrade. Leave out degrade."
         )
