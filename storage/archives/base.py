@@ -86,7 +86,7 @@ def require_small(member: Member) -> None:
 class FilePart(io.RawIOBase):
     """A stretch of an open file, as a file of its own. Closing it closes that file."""
 
-    def __init__(self, file: BinaryIO, start: int, size: int) -> None:
+    def __init__(self, file: Any, start: int, size: int) -> None:
         self._file, self._start, self._size, self._position = file, start, size, 0
 
     def readable(self) -> bool:

@@ -1,6 +1,7 @@
 """LMDB databases as BasicSR writes them, in which a key is the name of a PNG file without its suffix."""
 
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,17 +11,32 @@ from cropfeed.storage.archives.base import Archive, Member
 from cropfeed.transforms.codecs.decode import IMAGE_SUFFIXES
 
 _BYTES_PER_OPENING = 16_000_000
-_one_at_a_time = threading.Lock()
-"""LMDB lets a process open a database only once."""
+_READS_PER_OPENING, _SECONDS_OPEN = 16, 0.02
+"""A database is closed this soon, since the pages around all that was read stay in the process's memory until then."""
+
+_open_databases: dict[str, Any] = {}
+"""LMDB lets a process open a database only once, so the threads share it, and take turns."""
+_turn = threading.RLock()
+_reads: Counter[str] = Counter()
+
+
+def _close(address: str) -> None:
+    with _turn:
+        if address in _open_databases:
+            _open_databases.pop(address).close()
+            del _reads[address]
 
 
 class LmdbArchive(Archive):
-    """Its file is the database's data.mdb. It is opened only briefly, since closing frees the pages that were read."""
+    """Its file is the database's data.mdb."""
 
     def members(self) -> Iterator[Member]:
         following: bytes | None = b""
         while following is not None:
-            members, following = self._members_from(following)
+            try:
+                members, following = self._members_from(following)
+            finally:
+                _close(self.address)
             yield from members
 
     def _members_from(self, first: bytes) -> tuple[list[Member], bytes | None]:
@@ -50,16 +66,26 @@ class LmdbArchive(Archive):
             raise Error(f"{self.address} is an LMDB database, which can be read only from a disk. Copy it to one.")
         with needs_extra("lmdb", f"Reading {self.address}"):
             import lmdb
-        # Without a lock file nothing is written to SOURCE. The map that a database asks for is often a terabyte.
-        settings: Any = {"subdir": False, "readonly": True, "lock": False, "map_size": self.file.size}
         try:
-            with _one_at_a_time, lmdb.open(self.address, **settings) as database:
-                # Reading a page past the end of the file would kill the process.
-                if (needed := (database.info()["last_pgno"] + 1) * database.stat()["psize"]) > self.file.size:
-                    raise self.damaged("LMDB database", f"it has {self.file.size:,} of {needed:,} bytes")
-                with database.begin(buffers=True) as transaction:
+            with _turn:
+                if _reads[self.address] == _READS_PER_OPENING:
+                    _close(self.address)
+                if self.address not in _open_databases:
+                    _open_databases[self.address] = self._opened(lmdb)
+                    threading.Timer(_SECONDS_OPEN, _close, [self.address]).start()
+                _reads[self.address] += 1
+                with _open_databases[self.address].begin(buffers=True) as transaction:
                     yield transaction
         except (lmdb.InvalidError, lmdb.CorruptedError, lmdb.PageNotFoundError) as error:
             raise self.damaged("LMDB database", str(error).rpartition(": ")[2]) from None
         except lmdb.Error as error:
             raise Error(f"Cannot open the LMDB database {self.address}: {error}") from error
+
+    def _opened(self, lmdb: Any) -> Any:
+        # Without a lock file nothing is written to SOURCE. The map that a database asks for is often a terabyte.
+        database = lmdb.open(self.address, subdir=False, readonly=True, lock=False, map_size=self.file.size)
+        # Reading a page past the end of the file would kill the process.
+        if (needed := (database.info()["last_pgno"] + 1) * database.stat()["psize"]) > self.file.size:
+            database.close()
+            raise self.damaged("LMDB database", f"it has {self.file.size:,} of {needed:,} bytes")
+        return database

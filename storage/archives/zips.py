@@ -2,17 +2,20 @@
 
 import stat
 import zipfile
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from typing import Any, BinaryIO
+from functools import partial
+from typing import Any
 
 import imagecodecs
 
 from cropfeed.errors import Error
 from cropfeed.storage.archives.base import LINK, Archive, FilePart, Member, require_small
-from cropfeed.transforms.codecs.header import damaged, damaged_by, require_memory
+from cropfeed.transforms.codecs.header import as_damage, damaged, require_memory
 
 _ENCRYPTED, _UTF8_NAME = 0x1, 0x800
+_FIRST_BYTES = 2048
 # zipfile raises NotImplementedError for a version or flag that it does not know.
 _ZIP_ERRORS = (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError)
 
@@ -22,6 +25,24 @@ class _WithoutDirectory(zipfile.ZipFile):
 
     def _RealGetContents(self) -> None:
         pass
+
+
+class _InflatedOnDemand:
+    """A deflated member for `FilePart`. Most formats have all of their header in its first bytes."""
+
+    def __init__(self, start: bytes, read_whole: Callable[[], bytes]) -> None:
+        self._bytes, self._read_whole, self._position = start, read_whole, 0
+
+    def seek(self, position: int) -> None:
+        self._position = position
+
+    def read(self, size: int) -> bytes:
+        if size and self._position + size > len(self._bytes):
+            self._bytes = self._read_whole()
+        return self._bytes[self._position : self._position + size]
+
+    def close(self) -> None:
+        self._bytes = b""
 
 
 class ZipArchive(Archive):
@@ -51,9 +72,14 @@ class ZipArchive(Archive):
         if not 0 <= entry.header_offset <= self.file.size - entry.compress_size:
             raise self.damaged("whole zip file", f"{name} lies outside it")
 
-    def open(self, member: Member, whole: bool) -> BinaryIO:
+    def open(self, member: Member, whole: bool) -> Any:
         *_, is_deflated, _ = member.place
-        return super().open(member, whole) if is_deflated else self._open_stored_bytes(member, whole)
+        if not is_deflated:
+            return self._open_stored_bytes(member, whole)
+        require_small(member)
+        with self._open_stored_bytes(member, False) as opened, as_damage(zlib.error):
+            start = zlib.decompressobj(-zlib.MAX_WBITS).decompress(opened.read(2 * _FIRST_BYTES), _FIRST_BYTES)
+        return FilePart(_InflatedOnDemand(start, partial(self.read, member)), 0, member.size)
 
     def read(self, member: Member) -> bytes:
         *_, is_deflated, checksum = member.place
@@ -77,11 +103,8 @@ class ZipArchive(Archive):
         entry.orig_filename, entry.header_offset, length, *_ = member.place
         with ExitStack() as on_failure:
             opened = on_failure.enter_context(self.storage.open(self.file, whole))
-            try:
-                # This checks the member's own header, and leaves the file at its data.
-                with _WithoutDirectory(opened) as archive, archive.open(entry):
-                    part = FilePart(opened, opened.tell(), length)
-            except _ZIP_ERRORS as error:
-                raise damaged_by(error) from None
+            # This checks the member's own header, and leaves the file at its data.
+            with as_damage(*_ZIP_ERRORS), _WithoutDirectory(opened) as archive, archive.open(entry):
+                part = FilePart(opened, opened.tell(), length)
             on_failure.pop_all()
         return part

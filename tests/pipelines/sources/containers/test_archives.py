@@ -50,7 +50,10 @@ def test_an_archive_gives_the_shards_of_its_files(loose, tmp_path, name):
 @pytest.mark.parametrize("name", ["a.zip", "stored.zip", "a.tar", "a.tar.gz", "a.tar.bz2", "a.tar.xz"])
 def test_members_are_read_whole_and_in_parts(loose, tmp_path, monkeypatch, name):
     monkeypatch.setattr(tars, "_BYTES_PER_COPY", 2000)
-    files = loose[0] | {"empty.png": b"", "long/" * 40 + "name.png": os.urandom(3_000_000 * (name == "a.tar.gz") + 9)}
+    files = loose[0] | {
+        "empty.png": b"",
+        "long/" * 40 + "name.png": os.urandom(1_100_000 if name == "a.tar.gz" else 5000),
+    }
     archive = pack(tmp_path / "in" / name, files, zipfile.ZIP_STORED if "stored" in name else zipfile.ZIP_DEFLATED)
     assert files_in(archive) == files
     out = storage_at(tmp_path / "out")

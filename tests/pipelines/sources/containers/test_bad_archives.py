@@ -55,7 +55,7 @@ def write_hostile_files(folder):
     cut(pack(folder / "between.tar", {"a.png": PNG, "b.png": PNG}), 1024)
     cut(pack(folder / "cut.lmdb", {f"{number}.png": PNG * 100 for number in range(9)}) / "data.mdb", 30_000)
     write_zip_bomb(folder / "bomb.zip", 3000 << 20)
-    write_zip_bomb(folder / "liar.zip", 1000)
+    write_zip_bomb(folder / "liar.zip", 100_000)
     for name, kind in (("bomb.tar.gz", tarfile.REGTYPE), ("header.tar.gz", tarfile.XHDTYPE)):
         header = tar_entry("a.png", size=3000 << 20, type=kind).tobuf()
         (folder / name).write_bytes(gzip.compress(header) + gzip.compress(MEGABYTE) * 3001)
