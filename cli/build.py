@@ -90,10 +90,12 @@ def _show_summary(report: BuildReport) -> None:
         say(f"Built {report.examples:,} examples ({splits}) in {report.seconds:.1f} s.")
         shards = f"{report.shards_written:,} shard(s) written, {report.shards_reused:,} reused"
         say(f"{size_text(report.stored_bytes)} in {report.out}, with the encoding {report.encoding}: {shards}.")
+    if report.templates:
+        say(f"The templates are {' and '.join(report.templates)}.")
     if report.channels and (report.channels.get("target") != 3 or report.channels.get("input", 3) != 3):
         say(f"It stores {channels_text(report.channels)}.")
     if report.values:
-        say(f"Each example has the named values {values_text(report.values)}.")
+        say(f"It stores the named values {values_text(report.values)}.")
     if report.added is not None:
         say(f"Since the last build: {report.added:,} example(s) added, {report.removed:,} removed.")
     if report.replaced_bytes:

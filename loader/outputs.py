@@ -22,8 +22,9 @@ Array = TypeVar("Array")
 
 ROLES = ("input", "target")
 IMAGE_NAMES = ("input", "input2", "target")
-OUTPUT_NAMES = (*IMAGE_NAMES, "key", "task", "info")
-"""A dataset's values, a degradation and a transform may add others."""
+EXTRAS_OF_DEGRADING = ("target_original", "noise_map")
+OUTPUT_NAMES = (*IMAGE_NAMES, *EXTRAS_OF_DEGRADING, "key", "task", "info")
+"""A dataset's values and a transform may add others."""
 TEXT = "string"
 """The dtype in the `ArraySpec` of keys and other text."""
 WHITE = {"uint8": 255, "uint16": 65535}
@@ -83,7 +84,7 @@ def role_of(name: str) -> str | None:
     >>> role_of("input2"), role_of("target_sharp"), role_of("coordinates")
     ('input', 'target', None)
     """
-    return next((role for role in ROLES if name.startswith(role)), None)
+    return "input" if name == "noise_map" else next((role for role in ROLES if name.startswith(role)), None)
 
 
 def _map_nest(nest: Any, value_of: Callable[[str], Any]) -> Any:

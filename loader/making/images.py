@@ -1,6 +1,5 @@
 """Makes the images of a batch: stored, resized from the target, or degraded."""
 
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -8,17 +7,14 @@ import numpy as np
 
 from cropfeed.errors import Error
 from cropfeed.loader.crops import BatchWriter, DecodingFailed
-from cropfeed.loader.degrade import Degrader
 from cropfeed.loader.making import Arrays, Make
+from cropfeed.loader.making.degraded import DegradedOutputs, DrawnBlock
 from cropfeed.loader.making.resized import RESIZED_INPUT, Reader, open_reader
 from cropfeed.loader.mixture import Mixture
-from cropfeed.loader.outputs import IMAGE_NAMES, WHITE, ArraySpec, DType, FrameChoice, ImageFormat
+from cropfeed.loader.outputs import IMAGE_NAMES, WHITE, DType, FrameChoice, ImageFormat
 from cropfeed.loader.sampling.samples import Outline, Samples
 from cropfeed.loader.settings import LoaderSettings
 from cropfeed.records.manifest import Manifest
-from cropfeed.transforms.degrade.chain import Draws
-
-_FIRST = slice(0, 1)
 
 
 class _CroppedOutput(NamedTuple):
@@ -33,8 +29,7 @@ class _CroppedOutput(NamedTuple):
 class _Plan(NamedTuple):
     samples: Samples
     readers: dict[str, Reader]
-    degrader: Degrader | None
-    draws: dict[str, Draws]
+    drawn: DrawnBlock | None
 
 
 def chosen_frames(choice: FrameChoice, form: ImageFormat) -> tuple[list[int] | None, ImageFormat]:
@@ -77,8 +72,8 @@ class ImageMaker:
 
     def __init__(self, mixture: Mixture, settings: LoaderSettings, outline: Outline, wanted: set[str]) -> None:
         self._mixture, self._settings, self._outline = mixture, settings, outline
-        self._degraded = [name for name in ("input", "input2") if name in wanted and settings.degrade]
-        self._reports = bool(settings.degrade) and "info" in wanted
+        self._degraded = DegradedOutputs(mixture, settings, outline, wanted) if settings.degrade else None
+        self._has_margins = bool(self._degraded and self._degraded.names)
         self.unconverted: dict[str, ImageFormat] = {}
         """The outputs that keep their stored integers, each with the format that the front end must give it."""
         self._cropped = {name: self._cropped_output(name, role) for name, role in self._roles(wanted).items()}
@@ -86,12 +81,15 @@ class ImageMaker:
         self._windows: dict[str, int] = {}
         """For each role whose tiles the batch kernel decodes, how many crops that needs at once."""
         # Degradations use each crop several times, so then all the crops are decoded first.
-        for role, _, writer in () if self._degraded else self._cropped.values():
+        for role, _, writer in () if self._has_margins else self._cropped.values():
             needed = len(self._frames_read[role] or range(settings.frames)) if writer.window > 1 else 1
             self._windows[role] = max(needed, self._windows.get(role, 1))
-        self._degraders: dict[int, Degrader] = {}
-        """There is one for each length of window."""
-        self.specs = self._specs(self._plan(outline.firsts[0]))
+        self.specs = {
+            name: output.writer.spec(None, *self._size(output.role, outline.size) or (None, None))
+            for name, output in self._cropped.items()
+        }
+        if self._degraded and (drawn := self._plan(outline.firsts[0]).drawn):
+            self.specs |= self._degraded.specs(drawn)
 
     def _roles(self, wanted: set[str]) -> dict[str, str]:
         """Returns the role that each wanted output without a degradation is read from."""
@@ -100,6 +98,7 @@ class ImageMaker:
         if not settings.degrade and wanted & {"input", "input2"}:
             roles["input"] = input_role(self._mixture, settings)
             roles["input2"] = roles["input"] if settings.degrade is not None else None
+        wanted = wanted - self._degraded.names if self._degraded else wanted
         return {name: role for name in IMAGE_NAMES if name in wanted and (role := roles.get(name))}
 
     def _cropped_output(self, name: str, role: str) -> _CroppedOutput:
@@ -118,7 +117,7 @@ class ImageMaker:
 
     def _frames_by_role(self) -> dict[str, list[int] | None]:
         """Each role is read once, with all the frames that any output needs."""
-        read: dict[str, list[int] | None] = {"target": None} if self._degraded else {}
+        read: dict[str, list[int] | None] = {"target": None} if self._has_margins else {}
         for role, frames, _ in self._cropped.values():
             others = read.get(role, [])
             read[role] = None if frames is None or others is None else sorted({*frames, *others})
@@ -133,52 +132,35 @@ class ImageMaker:
             return settings.input_crop
         return size and (size[0] // settings.scale, size[1] // settings.scale)
 
-    def _specs(self, first: _Plan) -> dict[str, ArraySpec]:
-        size, frames = self._outline.size, self._outline.frames
-        specs = {
-            name: output.writer.spec(None, *self._size(output.role, size) or (None, None))
-            for name, output in self._cropped.items()
-        }
-        for name in self._degraded if first.degrader else ():
-            spec = first.degrader.spec(None, size is not None)
-            specs[name] = spec if frames else spec._replace(shape=(None, None, *spec.shape[2:]))
-        return specs | {path: ArraySpec.of(values) for path, values in self._parameters(first, _FIRST).items()}
-
     def plan(self, samples: Samples) -> Make:
         return partial(self._make, self._plan(samples))
 
     def _plan(self, samples: Samples) -> _Plan:
-        boxes, degrader, draws = dict.fromkeys(self._frames_read, samples.boxes), None, {}
-        frames = samples.rows.shape[1]
-        if self._degraded or self._reports:
-            degrader = self._degraders.get(frames) or Degrader(replace(self._settings, frames=frames), self._mixture)
-            names = sorted({"input", *self._degraded})
-            draws = {name: degrader.draw(samples, IMAGE_NAMES.index(name)) for name in names}
-        if self._degraded:
-            boxes["target"] = samples.boxes_with_margins(np.max([one.margins[0] for one in draws.values()], axis=0))
-        readers = {
-            role: open_reader(self._mixture, self._settings, samples, role, read or slice(None), boxes[role])
-            for role, read in self._frames_read.items()
-        }
-        if degrader and frames not in self._degraders:
-            if self._degraded:
-                degrader.learn_shape(readers["target"].read(_FIRST), samples, draws["input"])
-            self._degraders[frames] = degrader
-        return _Plan(samples, readers, degrader, draws)
+        def open_role(role: str, boxes: np.ndarray) -> Reader:
+            frames = self._frames_read[role] or slice(None)
+            return open_reader(self._mixture, self._settings, samples, role, frames, boxes)
+
+        if not self._degraded:
+            return _Plan(samples, {role: open_role(role, samples.boxes) for role in self._frames_read}, None)
+        drawn = self._degraded.draw(samples)
+        readers = {role: open_role(role, drawn.boxes) for role in self._frames_read}
+        if self._has_margins:
+            self._degraded.learn_shapes(drawn, readers["target"])
+        return _Plan(samples, readers, drawn)
 
     def _make(self, plan: _Plan, part: slice) -> Arrays:
         try:
-            images = self._images(plan, part, self._windows)
+            return self._images(plan, part, self._windows)
         except DecodingFailed:
-            images = self._images(plan, part, {})
-        return images | self._parameters(plan, part) if self._reports else images
+            return self._images(plan, part, {})
 
     def _images(self, plan: _Plan, part: slice, windows: dict[str, int]) -> Arrays:
-        samples, readers, degrader, draws = plan
+        samples, readers, drawn = plan
         crops = {role: reader.read(part, windows.get(role)) for role, reader in readers.items()}
-        size, arrays = samples.served_size(part.start), {}
+        size = samples.served_size(part.start)
+        arrays: Arrays = {}
         for name, (role, frames, writer) in self._cropped.items():
-            table = crops[role].narrowed(samples.boxes[part]) if self._degraded else crops[role].table
+            table = crops[role].narrowed(samples.boxes[part]) if self._has_margins else crops[role].table
             if frames and frames != (read := self._frames_read[role]):
                 table = table[:, [read.index(frame) for frame in frames] if read else frames]
             if role == "target" and self._settings.scale_range and len(table) > 1:
@@ -186,14 +168,4 @@ class ImageMaker:
                 arrays[name] = [writer.write(one[None], *own)[0] for one, own in zip(table, sizes, strict=True)]
             else:
                 arrays[name] = writer.write(table, *self._size(role, size) or size)
-        for name in self._degraded if degrader else ():
-            arrays[name] = degrader.make(crops["target"], samples, part, bool(self._outline.size), draws[name])
-        return arrays
-
-    def _parameters(self, plan: _Plan, part: slice) -> Arrays:
-        return {
-            f"info/{name.replace('input', 'parameters')}/{label}": values
-            for name, draws in plan.draws.items()
-            if self._reports and plan.degrader
-            for label, values in plan.degrader.chain.report(draws, part).items()
-        }
+        return arrays | self._degraded.make(drawn, crops, part) if self._degraded and drawn else arrays

@@ -16,13 +16,13 @@ from cropfeed.loader.settings.video import with_windows
 
 def resolve(options: LoaderOptions, datasets: list[Component]) -> LoaderSettings:
     manifest, training = leading_manifest(datasets), isinstance(options, TrainOptions)
-    scale, scale_range = scales_of(options, manifest.scale)
+    given = [options.degrade if one.degrade is None else one.degrade for one in datasets]
+    scale, scale_range = scales_of(options, manifest.scale, given)
     outputs = Outputs(options.outputs or _default_outputs(options, datasets))
     degrade, task_degrades = None, ()
     if datasets[0].task is None:
         degrade = _degrade(options.degrade, datasets, outputs, training)
     else:
-        given = (options.degrade if one.degrade is None else one.degrade for one in datasets)
         task_degrades = tuple(_degrade(own, [one], outputs, training) for own, one in zip(given, datasets, strict=True))
     dtype = cast(DType, options.dtype)
     levels = levels_by_role(options, dtype, datasets)
@@ -59,7 +59,7 @@ def resolve(options: LoaderOptions, datasets: list[Component]) -> LoaderSettings
         raise Error('augment="bgr" is for RGB images without degrade. Leave it out, or swap the channels in transform.')
     if scale_range:
         _check_range_of_scales(settings)
-    return with_windows(settings, options, manifest)
+    return with_windows(replace(settings, chops=settings.pads or _resizes_like_a_build(given)), options, manifest)
 
 
 def _for_training(settings: LoaderSettings, options: TrainOptions, datasets: list[Component]) -> LoaderSettings:
@@ -81,6 +81,15 @@ def _for_training(settings: LoaderSettings, options: TrainOptions, datasets: lis
         mixup=options.mixup,
         mixup_probability=options.mixup_probability,
     )
+
+
+def _resizes_like_a_build(degrades: list[Any]) -> bool:
+    if not any(degrades):
+        return True
+    from cropfeed.transforms.degrade.chain import Chain
+    from cropfeed.transforms.degrade.resize import Resize
+
+    return any(isinstance(step, Resize) and step.rounds for step in Chain([one for one in degrades if one]).steps)
 
 
 def _check_range_of_scales(settings: LoaderSettings) -> None:
