@@ -83,7 +83,8 @@ def _image_files(tree: Tree, request: SourceRequest, is_paired: bool) -> Source:
             raise Error(
                 f"This recipe needs {option('input')} and {option('target')}, "
                 f"such as {option('input', 'low/{id}.png')} and {option('target', 'high/{id}.png')}. "
-                f"You can also give {option('pairs', 'FILE')}, or {option('side_by_side', 'input-left')}."
+                f"You can also give {option('pairs', 'FILE')}, or {option('side_by_side', 'input-left')}. "
+                f"For test images that have no target, add {option('no_target', True)}."
             )
         return TemplatedImages(tree, options, options.input, options.target)
     if len(templates) > 1:

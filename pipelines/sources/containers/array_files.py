@@ -18,6 +18,8 @@ MOST_BYTES_AT_ONCE = 1_000_000_000
 """The limit for what a library can only read whole: an array in MATLAB's format 5, or a chunk in HDF5."""
 _MOST_TIMES_THE_FILE = 1000
 
+_MATLAB_VERSIONS = {b"\0\1IM": "5", b"\1\0MI": "5", b"\0\2IM": "7.3", b"\2\0MI": "7.3"}
+"""By the end of a .mat file's header, in either byte order. The text before it varies."""
 _MATLAB_TYPES = {
     "logical": "bool",
     "single": "float32",
@@ -41,16 +43,16 @@ class StoredArray(NamedTuple):
 @contextmanager
 def opened_arrays(file: BinaryIO, size: int) -> Iterator[dict[str, StoredArray]]:
     """Gives the arrays of numbers by name. The content tells the format, since MATLAB's 7.3 is HDF5."""
-    start = file.read(10)
+    version = _MATLAB_VERSIONS.get(file.read(128)[124:])
     file.seek(0)
     with ExitStack() as stack:
         with as_damaged_file(*_LIBRARY_ERRORS):
-            if start == b"MATLAB 5.0":
+            if version == "5":
                 arrays = _matlab_arrays(file)
             else:
                 with needs_extra("arrays", "Reading an .h5 or .mat file"):
                     import h5py
-                arrays = _hdf5_arrays(stack.enter_context(h5py.File(file, "r")), size, start == b"MATLAB 7.3")
+                arrays = _hdf5_arrays(stack.enter_context(h5py.File(file, "r")), size, version == "7.3")
         yield {name: one._replace(read=as_damaged_file(*_LIBRARY_ERRORS)(one.read)) for name, one in arrays.items()}
 
 

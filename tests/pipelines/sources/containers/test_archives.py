@@ -138,6 +138,10 @@ def test_an_lmdb_is_a_folder_of_its_keys(tmp_path, monkeypatch):
         )
     assert published_bytes(tmp_path / "in-out") == published_bytes(tmp_path / "loose-out")
     assert os.listdir(tmp_path / "in/gt.lmdb") == ["data.mdb"]
+    for role in SIZES:
+        pack(tmp_path / f"in/{role}.lmdb", {"new.png": (tmp_path / f"loose/{role}.lmdb/000/0.png").read_bytes()})
+    update = cropfeed.build("paired", tmp_path / "in", tmp_path / "in-out", input="lq.lmdb", target="gt.lmdb", scale=2)
+    assert (update.added, update.removed) == (1, 0)
 
 
 def test_lmdb_is_an_extra(tmp_path, monkeypatch):

@@ -2,11 +2,13 @@
 
 import sys
 from itertools import permutations
+from pathlib import Path
 
 import h5py
 import numpy as np
 import PIL.Image
 import pytest
+import scipy.io
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
@@ -18,6 +20,7 @@ import cropfeed
 from cropfeed.pipelines.build.job import describe_job
 from cropfeed.pipelines.counts import BuildCounts
 from cropfeed.pipelines.sources.containers import arrays
+from cropfeed.pipelines.sources.containers.array_files import opened_arrays
 from cropfeed.results import Bad
 from cropfeed.transforms.codecs.files import encode_png
 
@@ -113,6 +116,15 @@ def test_two_arrays_in_each_h5_file(loose, tmp_path):
     assert report.splits == {"train": 6, "val": 6} and same(list(stored_images(tmp_path / "out").values()), loose)
 
 
+@pytest.mark.parametrize("name", ["a.parquet", "a.h5"])
+def test_a_container_in_a_bucket(loose, tmp_path, gcs, name):
+    write_parquet(tmp_path / "in/a.parquet", COLUMNS)
+    write_arrays(tmp_path / "in/a.h5", {"lq": LQ, "gt": GT})
+    source = f"{gcs.upload(tmp_path / 'in', 'in')}/{name}"
+    cropfeed.build("paired", source, tmp_path / "out", axes="NHWC" if name == "a.h5" else None, **PAIRED)
+    assert same(list(stored_images(tmp_path / "out").values()), loose)
+
+
 def test_files_of_one_image_each_with_their_own_channels(tmp_path):
     cube = np.random.default_rng(0).random((4, 6, 31))
     write_arrays(tmp_path / "in/gt/a.mat", {"cube": cube, "bands": np.arange(31.0)}, 5)
@@ -140,6 +152,22 @@ def test_any_images_in_any_order_of_axes(tmp_path_factory, axes, matlab, images_
         patch.setattr(arrays, "_BYTES_AT_ONCE", images_at_once * images[0].nbytes)
         loads = [load for _, load in source.loaders(examples, 1)]
     assert same([load().target for load in loads], list(images[sorted(wanted)]))
+
+
+def test_files_that_matlab_itself_wrote():
+    """SciPy ships them for its own tests, and its source gives their values."""
+    folder = Path(scipy.io.matlab.__file__).parent / "tests/data"
+    wanted = {
+        "test3dmatrix_6.1_SOL2.mat": np.arange(1.0, 25).reshape((2, 3, 4), order="F"),
+        "test3dmatrix_7.4_GLNX86.mat": np.arange(1.0, 25).reshape((2, 3, 4), order="F"),
+        "testhdf5_7.4_GLNX86.mat": np.pi / 4 * np.arange(9.0).reshape(1, 9),
+    }
+    if not folder.is_dir():
+        pytest.skip("this SciPy comes without its tests")
+    for name, values in wanted.items():
+        with (folder / name).open("rb") as file, opened_arrays(file, 10_000) as found:
+            (array,) = found.values()
+            assert array.shape == values.shape and same(array.read((slice(None),) * values.ndim), values)
 
 
 def test_axes_are_never_guessed(tmp_path):
