@@ -38,6 +38,9 @@ def source_of_frames(request: SourceRequest) -> Source:
             f"{option('input')} needs {option('target')} too, such as {option('target', 'high/{clip}/{t:d}.png')} "
             f"or {option('target', 'high/{clip}.mp4')}."
         )
+    for name in ("pages", "axes"):
+        if getattr(options, name):
+            raise Error(f"{option(name)} is for the recipes that take single images. Drop it.")
     suffixes = _suffixes_of_clips(tree, options)
     for names, kind, own in (
         (("colour_matrix", "colour_range"), "video files", VIDEO_SUFFIXES),
