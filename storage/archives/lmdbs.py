@@ -1,9 +1,9 @@
 """LMDB databases as BasicSR writes them, in which a key is the name of a PNG file without its suffix."""
 
 import threading
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from cropfeed.errors import Error, needs_extra
@@ -14,17 +14,52 @@ _BYTES_PER_OPENING = 16_000_000
 _READS_PER_OPENING, _SECONDS_OPEN = 16, 0.02
 """A database is closed this soon, since the pages around all that was read stay in the process's memory until then."""
 
-_open_databases: dict[str, Any] = {}
-"""LMDB lets a process open a database only once, so the threads share it, and take turns."""
-_turn = threading.RLock()
-_reads: Counter[str] = Counter()
+
+class _OpenDatabases:
+    """LMDB lets a process open a database only once, so its threads share these."""
+
+    def __init__(self) -> None:
+        self._changed, self._databases = threading.Condition(), dict[str, Any]()
+        self._reads, self._readers, self._is_timed = 0, 0, False
+
+    @contextmanager
+    def transaction(self, address: str, open_database: Callable[[], Any]) -> Iterator[Any]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._reads < _READS_PER_OPENING)
+            if address not in self._databases:
+                self._databases[address] = open_database()
+            if not self._is_timed:
+                self._is_timed = True
+                threading.Timer(_SECONDS_OPEN, self._close_on_time).start()
+            database, self._reads, self._readers = self._databases[address], self._reads + 1, self._readers + 1
+        try:
+            with database.begin(buffers=True) as transaction:
+                yield transaction
+        finally:
+            with self._changed:
+                self._readers -= 1
+                self._close_if_due()
+
+    def close(self) -> None:
+        """If threads are reading, the last of them does it."""
+        with self._changed:
+            self._reads = _READS_PER_OPENING
+            self._close_if_due()
+
+    def _close_on_time(self) -> None:
+        with self._changed:
+            self._is_timed = False
+            self.close()
+
+    def _close_if_due(self) -> None:
+        if self._reads >= _READS_PER_OPENING and not self._readers:
+            while self._databases:
+                self._databases.popitem()[1].close()
+            self._reads = 0
+            self._changed.notify_all()
 
 
-def _close(address: str) -> None:
-    with _turn:
-        if address in _open_databases:
-            _open_databases.pop(address).close()
-            del _reads[address]
+_databases = _OpenDatabases()
 
 
 class LmdbArchive(Archive):
@@ -36,7 +71,7 @@ class LmdbArchive(Archive):
             try:
                 members, following = self._members_from(following)
             finally:
-                _close(self.address)
+                _databases.close()
             yield from members
 
     def _members_from(self, first: bytes) -> tuple[list[Member], bytes | None]:
@@ -67,15 +102,8 @@ class LmdbArchive(Archive):
         with needs_extra("lmdb", f"Reading {self.address}"):
             import lmdb
         try:
-            with _turn:
-                if _reads[self.address] == _READS_PER_OPENING:
-                    _close(self.address)
-                if self.address not in _open_databases:
-                    _open_databases[self.address] = self._opened(lmdb)
-                    threading.Timer(_SECONDS_OPEN, _close, [self.address]).start()
-                _reads[self.address] += 1
-                with _open_databases[self.address].begin(buffers=True) as transaction:
-                    yield transaction
+            with _databases.transaction(self.address, partial(self._opened, lmdb)) as transaction:
+                yield transaction
         except (lmdb.InvalidError, lmdb.CorruptedError, lmdb.PageNotFoundError) as error:
             raise self.damaged("LMDB database", str(error).rpartition(": ")[2]) from None
         except lmdb.Error as error:

@@ -15,6 +15,7 @@ from cropfeed.pipelines.sources.listing import Tree
 from cropfeed.storage.archives import lmdbs, tars
 from cropfeed.storage.local import LocalStorage
 from cropfeed.storage.schemes import storage_at
+from cropfeed.transforms.threads import map_in_order
 
 PAIRED = {"input": "lq/{id}.png", "target": "gt/{id}.png", "scale": 2, "shard_size": 0.002}
 SIZES = {"lq": (6, 8), "gt": (12, 16)}
@@ -142,6 +143,16 @@ def test_an_lmdb_is_a_folder_of_its_keys(tmp_path, monkeypatch):
         pack(tmp_path / f"in/{role}.lmdb", {"new.png": (tmp_path / f"loose/{role}.lmdb/000/0.png").read_bytes()})
     update = cropfeed.build("paired", tmp_path / "in", tmp_path / "in-out", input="lq.lmdb", target="gt.lmdb", scale=2)
     assert (update.added, update.removed) == (1, 0)
+
+
+def test_many_threads_read_two_databases(tmp_path):
+    values = {f"{role}.lmdb/{n}.png": os.urandom(100 * n + 1) for role in SIZES for n in range(100)}
+    for role in SIZES:
+        pack(tmp_path / f"in/{role}.lmdb", {f"{n}.png": values[f"{role}.lmdb/{n}.png"] for n in range(100)})
+    tree = Tree.at(str(tmp_path / "in"), storage_at(tmp_path / "out"))
+    files = sorted((file for file in tree.all_files() if file.path in values), key=lambda file: file.size) * 10
+    assert len(files) == 2000
+    assert list(map_in_order(tree.storage.read_file, files, 32)) == [values[file.path] for file in files]
 
 
 def test_lmdb_is_an_extra(tmp_path, monkeypatch):
