@@ -8,6 +8,7 @@ import av
 import cv2
 import numpy as np
 import pytest
+import simplejpeg
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from making import save
@@ -109,6 +110,13 @@ def test_the_input_is_made_from_the_sharpened_target(clean):
     assert 0 < is_sharpened.sum() < 8
 
 
+def test_scale_1_needs_no_resize(tmp_path):
+    save(tmp_path / "in/photo.png", PHOTO)
+    cropfeed.build("sr", tmp_path / "in", tmp_path / "out", scale=2)
+    assert degraded(cropfeed.open(tmp_path / "out"), Jpeg(50), scale=1)["input"].shape == (8, 48, 72, 3)
+    assert degraded(cropfeed.open(tmp_path / "out"), RealESRGAN())["input"].shape == (8, 24, 36, 3)
+
+
 def test_the_preset_takes_the_authors_settings(clean):
     preset = RealESRGAN(sharpen=False, noise_range=(2, 3), gaussian_noise_prob=1, jpeg_range2=[90, 91], sinc_prob=0)
     batch = degraded(clean, preset, scale=2, crop=16, batch_size=40)
@@ -186,6 +194,23 @@ def test_jpeg_of_any_shape_equals_pillow_s(shape, quality, subsampling, step):
     image = np.rint(random_image(*shape) / step) * step
     wanted = through_pillow(image, quality, subsampling=subsampling)
     np.testing.assert_array_equal(applied(Jpeg(quality, subsampling=subsampling), image), wanted)
+
+
+@pytest.mark.parametrize("subsampling", ["4:2:0", "4:2:2"])
+def test_jpeg_with_repeated_chroma(subsampling):
+    Image.fromarray(PHOTO[:45, :51]).save(file := io.BytesIO(), "JPEG", quality=70, subsampling=subsampling)
+    wanted = simplejpeg.decode_jpeg(file.getvalue(), fastdct=False, fastupsample=True)
+    np.testing.assert_array_equal(
+        applied(Jpeg(70, subsampling=subsampling, smooth_chroma=False), PHOTO[:45, :51]), wanted
+    )
+
+
+@pytest.mark.parametrize(("levels", "peak"), [(1, 1), (5, 8), (128, 128), (129, 256)])
+@pytest.mark.parametrize("grey", [False, True])
+def test_poisson_noise_can_take_its_peak_from_the_levels(levels, peak, grey):
+    whole = (100 + np.arange(96 * 96) % levels).reshape(96, 96, 1).repeat(3, axis=2)
+    found = applied(PoissonNoise("levels", 2, grey=grey), whole + 0.25)
+    np.testing.assert_allclose(found, applied(PoissonNoise(peak, 2, grey=grey), whole) + 0.25, atol=1e-3)
 
 
 def test_a_crop_off_the_jpeg_grid(clean):
@@ -332,6 +357,20 @@ def test_real_basic_vsr_repeats_exactly(clip):
 def test_mistakes(clean, make, message):
     with pytest.raises(cropfeed.Error, match=message):
         degraded(clean, make(), "noise_map")
+
+
+def test_a_rare_choice_that_ends_at_another_size_is_refused(clean):
+    batches = clean.batches(crop=4, batch_size=30_000, degrade=OneOf(Clip(), Resize(2), weights=(8000, 1)))
+    with pytest.raises(cropfeed.Error, match="does not always end at the input's size"):
+        batches[0]
+
+
+def test_a_named_choice_is_reported(clean):
+    inner = OneOf(GaussianNoise(1), GaussianNoise(2), name="level")
+    drawn = degraded(clean, OneOf(inner, (), name="kind"), batch_size=30)["info"]["parameters"]
+    assert (drawn["level"] + 1).tolist() == (drawn["sigma"] + drawn["sigma_2"]).tolist()
+    assert drawn["kind"].tolist() == (drawn["level"] == -1).tolist()
+    assert set(drawn["level"]) == {-1, 0, 1}
 
 
 def test_a_missing_extra_is_named(monkeypatch):
