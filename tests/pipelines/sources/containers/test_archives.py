@@ -50,7 +50,10 @@ def test_an_archive_gives_the_shards_of_its_files(loose, tmp_path, name):
 @pytest.mark.parametrize("name", ["a.zip", "stored.zip", "a.tar", "a.tar.gz", "a.tar.bz2", "a.tar.xz"])
 def test_members_are_read_whole_and_in_parts(loose, tmp_path, monkeypatch, name):
     monkeypatch.setattr(tars, "_BYTES_PER_COPY", 2000)
-    files = loose[0] | {"empty.png": b"", "long/" * 40 + "name.png": os.urandom(3_000_000 * (name == "a.tar.gz") + 9)}
+    files = loose[0] | {
+        "empty.png": b"",
+        "long/" * 40 + "name.png": os.urandom(1_100_000 if name == "a.tar.gz" else 5000),
+    }
     archive = pack(tmp_path / "in" / name, files, zipfile.ZIP_STORED if "stored" in name else zipfile.ZIP_DEFLATED)
     assert files_in(archive) == files
     out = storage_at(tmp_path / "out")
@@ -135,6 +138,10 @@ def test_an_lmdb_is_a_folder_of_its_keys(tmp_path, monkeypatch):
         )
     assert published_bytes(tmp_path / "in-out") == published_bytes(tmp_path / "loose-out")
     assert os.listdir(tmp_path / "in/gt.lmdb") == ["data.mdb"]
+    for role in SIZES:
+        pack(tmp_path / f"in/{role}.lmdb", {"new.png": (tmp_path / f"loose/{role}.lmdb/000/0.png").read_bytes()})
+    update = cropfeed.build("paired", tmp_path / "in", tmp_path / "in-out", input="lq.lmdb", target="gt.lmdb", scale=2)
+    assert (update.added, update.removed) == (1, 0)
 
 
 def test_lmdb_is_an_extra(tmp_path, monkeypatch):
