@@ -122,6 +122,19 @@ def test_the_keras_callback_resumes_any_epoch_with_another_batch_size(x2, tmp_pa
         fit(1, initial_epoch=7, epochs=8)
 
 
+def test_the_keras_callback_resumes_in_the_middle_of_a_schedule(x2, tmp_path):
+    def fit(**more):
+        schedule = {0: {"crop": 8, "batch_size": 3}, 4: {"crop": 12, "batch_size": 2}}
+        dataset, model = cropfeed.train_dataset(x2, schedule=schedule, outputs="info"), Recorder()
+        resume = cropfeed.keras.Resume(dataset, tmp_path / "place.json")
+        model.fit(dataset, steps_per_epoch=3, epochs=3, callbacks=[resume], shuffle=False, verbose=0, **more)
+        return model.boxes
+
+    unbroken = fit()
+    assert [box[2] for box in unbroken] == [8] * 12 + [12] * 10
+    assert fit(initial_epoch=2) == unbroken[16:]
+
+
 def test_auto_sharding_is_off_when_the_user_shards(x2):
     options = cropfeed.train_dataset(x2, crop=8, batch_size=1, shard=(0, 2)).options()
     assert options.experimental_distribute.auto_shard_policy == tf.data.experimental.AutoShardPolicy.OFF
