@@ -26,7 +26,7 @@ from cropfeed.transforms.degrade import program
 from cropfeed.transforms.degrade.chain import Chain, Draws
 from cropfeed.transforms.degrade.native import address_of
 from cropfeed.transforms.degrade.noise import GaussianNoise
-from cropfeed.transforms.degrade.python_steps import Frame, finish
+from cropfeed.transforms.degrade.python_steps import PendingFrame, finish
 from cropfeed.transforms.random import derive
 
 _GROUP_BYTES = 500_000
@@ -174,12 +174,12 @@ class Degrader:
 
     def _degraded(
         self, source: FrameSource, draws: Draws, first: int, group: range, buffers: np.ndarray, targets: BatchSink
-    ) -> list[Frame]:
+    ) -> list[PendingFrame]:
         """Degrades the frames of a group of the source's samples, which start at `first` in the draws."""
         frames = []
         for sample in group:
             for number in range(draws.frames):
-                frame = Frame(draws, (first + sample) * draws.frames + number)
+                frame = PendingFrame(draws, (first + sample) * draws.frames + number)
                 read_frame(source, sample, number, buffers, frame.state)
                 frame.run(buffers, keeps_target=targets.first <= number < targets.first + targets.frames)
                 if targets.frames:

@@ -151,7 +151,7 @@ class CompiledStep(Degradation):
         for image, row, seed in zip(images, self.argument_table(parameters, count), context.seeds, strict=True):
             buffers[0, : image.size] = image.ravel()
             state = np.array([-1, *image.shape, *context.size, 0, False, 1])
-            rows = np.array([[*head, *row]])
+            rows = np.array([[*head, *row]], float)
             results.append(program.run_program(buffers, state, rows, np.array([seed]), 1, False).copy())
         return np.stack(results)
 

@@ -13,7 +13,17 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from cropfeed.transforms.compiling import kernel
-from cropfeed.transforms.degrade.native import FLOAT32, IMAGE, INT64, Vector, address_of, caller, offset, transposed
+from cropfeed.transforms.degrade.native import (
+    FLOAT32,
+    IMAGE,
+    INT64,
+    Vector,
+    address_of,
+    caller,
+    keep_alive,
+    offset,
+    transposed,
+)
 
 REPEAT, MIRROR, MIRROR_INSIDE = range(3)
 """What lies beyond an edge: aaa|abc, cba|abc or dcb|abc."""
@@ -142,6 +152,7 @@ def _filter(image: Any, result: Any, tops: Any, down: Any, lefts: Any, across: A
         for value in range((new_values - 1) // _LANES * _LANES, -1, -_LANES):
             to = np.int64(result.ctypes.data) + 4 * (top * new_values + value)
             _transpose((to, 4 * new_values, sums + value * _BYTES, _BYTES))
+    keep_alive((memory, row_weights, rows, column_weights, columns))
 
 
 @kernel(forceinline=True, error_model="numpy", _nrt=False)

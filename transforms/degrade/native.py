@@ -51,6 +51,12 @@ def pointer_to(_context: Any, _address: Any) -> Any:
     )
 
 
+@intrinsic
+def keep_alive(_context: Any, arrays: Any) -> Any:
+    """Numba frees an array after its last mention. A kernel that allocates one and uses its address ends with this."""
+    return types.void(arrays), lambda context, _builder, _signature, _values: context.get_dummy_value()
+
+
 def _operator(on_integers: str, on_floats: str = "") -> Callable[["Vector", Any], "Vector"]:
     def apply(self: "Vector", other: Any) -> "Vector":
         instruction = getattr(self.builder, on_floats if self.is_float else on_integers)

@@ -147,9 +147,9 @@ def _add_noise(image: Any, _result: Any, scratch: Any, arguments: Any, seed: int
             noisy[i] = (noisy[i] - clean[i]) * strength + clean[i]
     # A constant lets the loop vectorise.
     if is_apart and sharing == 1:
-        _add_changes(values, 1, noisy, clean)
+        _add_changes(values, np.int64(1), noisy, clean)
     elif sharing == 3:
-        _add_changes(values, 3, noisy, clean)
+        _add_changes(values, np.int64(3), noisy, clean)
     elif is_apart:
         _add_changes(values, sharing, noisy, clean)
     return False

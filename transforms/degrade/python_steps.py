@@ -11,7 +11,7 @@ from cropfeed.transforms.degrade.chain import Chain, Draws
 from cropfeed.transforms.degrade.program import CANVAS_HEIGHT, CANVAS_WIDTH, CHANNELS, HEIGHT, MARGIN, POSITION
 
 
-class Frame:
+class PendingFrame:
     """A frame on its way through a chain. `number` is its place in the draws."""
 
     def __init__(self, draws: Draws, number: int) -> None:
@@ -47,7 +47,7 @@ class Frame:
         self.run(buffers)
 
 
-def finish(chain: Chain, draws: Draws, frames: list[Frame], buffers: np.ndarray) -> None:
+def finish(chain: Chain, draws: Draws, frames: list[PendingFrame], buffers: np.ndarray) -> None:
     """Takes frames that have had their first `run` to the end. They are one window, unless the chain is pointwise."""
     for number in chain.python_steps:
         waiting = [frame for frame in frames if draws.applied[number, frame.number]]
@@ -60,7 +60,7 @@ def finish(chain: Chain, draws: Draws, frames: list[Frame], buffers: np.ndarray)
                 frame.resume(result, buffers)
 
 
-def _applied(step: Degradation, number: int, draws: Draws, group: list[Frame]) -> np.ndarray:
+def _applied(step: Degradation, number: int, draws: Draws, group: list[PendingFrame]) -> np.ndarray:
     first, images = group[0], [frame.image for frame in group]
     before, after = draws.sizes[number : number + 2, first.number].tolist()
     canvas = first.state[CANVAS_HEIGHT : CANVAS_WIDTH + 1]

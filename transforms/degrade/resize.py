@@ -125,14 +125,14 @@ def _cubic(distance: float, a: float) -> float:
 
 
 @kernel(error_model="numpy")
-def _taps(method: int, size: int, count: int, trim: int, precision: Any) -> tuple[Any, Any]:
+def _taps(method: int, size: int, count: int, trim: int) -> tuple[Any, Any]:
     """Returns the first old pixel and the weights for `count` new pixels. `trim` more lie on each side of those."""
     new_size = count + 2 * trim
     step = size / new_size
     spread = max(step, 1.0) if method == _MATLAB else 1.0
     taps = math.ceil(4 * spread) if method in (_MATLAB, _BICUBIC) else 2
     taps = math.ceil(step) + (size % new_size > 0) if method in (_AREA, _ADAPTIVE) else taps
-    starts, weights, row = np.empty(count, np.int64), np.empty((1, count, taps), precision), np.empty(taps)
+    starts, weights, row = np.empty(count, np.int64), np.empty((1, count, taps)), np.empty(taps)
     for number in range(count):
         new = number + trim
         centre, start, total = (new + 0.5) * step - 0.5, new * size // new_size, 0.0
@@ -166,10 +166,12 @@ def _resize(image: Any, result: Any, _scratch: Any, arguments: Any, _seed: int, 
         return False
     if method == _AREA and (height < rows + 2 * trim or width < columns + 2 * trim):
         method = _AREA_ENLARGING
-    tops, down = _taps(method, height, rows, trim, np.float32)
-    lefts, across = _taps(method, width, columns, trim, np.float32)
+    tops, down = _taps(method, height, rows, trim)
+    lefts, across = _taps(method, width, columns, trim)
     edge = MIRROR if method == _MATLAB else REPEAT
-    call_filter(np.int64(arguments[0]), (image, result, tops, down, lefts, across, edge))
+    call_filter(
+        np.int64(arguments[0]), (image, result, tops, down.astype(np.float32), lefts, across.astype(np.float32), edge)
+    )
     return True
 
 
@@ -194,7 +196,7 @@ def _resize_integers(image: Any, result: Any, scratch: Any, _arguments: Any, _se
 def _resize_axis(image: Any, result: Any, trim: int, unit: int) -> None:
     """Resizes the middle axis, from and to multiples of 1 / `unit`."""
     _, size, run = image.shape
-    starts, weights = _taps(_MATLAB, size, result.shape[1], trim, np.float64)
+    starts, weights = _taps(np.int64(_MATLAB), size, result.shape[1], trim)
     sums = np.zeros(run)
     for outer in range(len(image)):
         for new in range(len(starts)):
