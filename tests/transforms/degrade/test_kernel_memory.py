@@ -5,15 +5,23 @@ import subprocess
 import sys
 
 PROGRAM = """
+from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from cropfeed import Blur, GaussianNoise, Jpeg, PoissonNoise, Resize, Sharpen
 from cropfeed.transforms.degrade.base import StepContext
 
 keys, images = np.arange(1), np.full((1, 300, 700, 3), 99, np.float32)
 steps = [Blur(2, kind="plateau"), Blur(kernel=[[1, 2, 1]]), Sharpen(), Resize(), Resize(rounds=True), Jpeg(90)]
-for step in [*steps, GaussianNoise(1), PoissonNoise("levels", 0.01), PoissonNoise((900, 999), 0.1)]:
-    size = (200, 600) if isinstance(step, Resize) else (300, 700)
-    assert abs(step.apply(images, step.draw(keys), StepContext(keys, size)).mean() - 99) < 0.1, step
+steps += [GaussianNoise(1), PoissonNoise("levels", 0.01), PoissonNoise((900, 999), 0.1)]
+jobs = [(step, step.draw(keys), StepContext(keys, (200, 600) if type(step) is Resize else (300, 700))) for step in steps]
+
+def check():
+    for step, parameters, context in jobs:
+        assert abs(step.apply(images, parameters, context).mean() - 99) < 0.1, step
+
+check()
+# A new thread has a heap of its own, without the free blocks that compiling has left.
+ThreadPoolExecutor().submit(check).result()
 """
 
 
