@@ -107,13 +107,14 @@ def rescaled(key, factor):
     return np.asarray(image.resize((width, height), Image.LANCZOS))[: height // 4 * 4, : width // 4 * 4]
 
 
-def plain_real_esrgan(sample, choices, rng, **options):
+def plain_real_esrgan(sample, choices, rng):
     """The input and the sharpened target, cut from a random place in 400 pixels around the sample."""
     info, (top, left) = sample["info"], rng.integers(0, 37, 2)
+    # Beyond the image there is nothing to compare with, so this mirrors it as cropfeed does.
     image = np.pad(rescaled(sample["key"], float(info["rescale"])), ((144, 144), (144, 144), (0, 0)), "symmetric")
     around = crop(image, {"box": info["box"] + (0, 0, 288, 288), "flips": info["flips"]})
     sharp = blind.sharpen(around)
-    low = blind.degrade_still(sharp[144 - 4 * top :, 144 - 4 * left :][:400, :400], choices, rng, **options)
+    low = blind.degrade_still(sharp[144 - 4 * top :, 144 - 4 * left :][:400, :400], choices, rng)
     return low[top : top + 64, left : left + 64], sharp[144:400, 144:400]
 
 
@@ -141,9 +142,7 @@ def test_real_esrgan_s_images(page):
             assert_levels(sample["target"], sharp, within=0.25)
             assert_levels(sample["input"], np.rint(sample["input"] * 255).clip(0, 255))
             ratios.append(damage(sample["input"] * 255, sharp) / damage(low, sharp))
-    error, brightness, colour = np.median(ratios, axis=0)
-    assert (error, brightness) == pytest.approx((1, 1), abs=0.04)
-    assert colour == pytest.approx(0.5, abs=0.15)
+    assert np.median(ratios, axis=0) == pytest.approx(1, abs=0.04)
 
 
 def test_real_basicvsr_s_choices(page):

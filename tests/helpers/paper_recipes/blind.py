@@ -133,7 +133,7 @@ def draw_sinc(rng, frames, is_last):
 
 
 def draw_kernels(rng, most_sigma, frames):
-    """For a still image, beta is at most 1 half of the time. For video it is uniform."""
+    """For a still image, beta is at most 1 half of the time. For video it drifts, without MMagic's second draw."""
     if rng.random() < 0.1:
         return draw_sinc(rng, frames, is_last=False)
     kind, is_anisotropic = divmod(rng.choice(6, p=(0.45, 0.25, 0.12, 0.03, 0.12, 0.03)), 2)
@@ -187,14 +187,14 @@ def _noisy(image, choices, suffix, frame, rng):
     return add_noise(image, sigma, strength, choices["grey" + suffix], rng)
 
 
-def degrade_still(image, choices, rng, compress=float_jpeg):
+def degrade_still(image, choices, rng):
     """Real-ESRGAN's input, from a sharpened square."""
     side, (factor,), (second_factor,) = len(image) // 4, choices["factor"], choices["factor_2"]
     image = torch_resize(blur(image, choices["kernel"][0]), int(len(image) * factor), choices["method"], factor)
-    image = compress(_noisy(image, choices, "", 0, rng), choices["quality"][0])
+    image = float_jpeg(_noisy(image, choices, "", 0, rng), choices["quality"][0])
     image = torch_resize(blur(image, choices["kernel_2"][0]), int(side * second_factor), choices["method_2"])
     last_steps = [
-        lambda image: compress(image, choices["quality_2"][0]),
+        lambda image: float_jpeg(image, choices["quality_2"][0]),
         lambda image: blur(torch_resize(image, side, choices["method_3"]), choices["kernel_3"][0]),
     ]
     image = _noisy(image, choices, "_2", 0, rng).clip(0, 255)
