@@ -77,6 +77,12 @@ def test_basicvsr_is_evaluated_on_whole_clips(page):
                 assert_levels(frames, [[read(path) for path in sorted(Path("Vid4", role, clip).iterdir())]])
 
 
+def test_basicvsr_s_test_on_vimeo_mirrors_the_clip(page):
+    call = page["basicvsr_test"]
+    (low, _), (mirrored, _) = call.batches()[0], call.batches(augment="mirror")[0]
+    assert np.array_equal(mirrored, np.concatenate([low, low[:, ::-1]], axis=1))
+
+
 def test_rife(page):
     call = page["rife"]
     samples = call.step(0, *PAIR)
