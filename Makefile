@@ -24,10 +24,11 @@ NEWEST_PYTHON := 3.13
 NEWEST_VENV ?= build/newest
 NEWEST_CONDA := build/python-$(NEWEST_PYTHON)
 
-# These mostly wait for new processes to import TensorFlow or Beam. They run apart, to keep `make test` quick.
-SLOW_TESTS := tests/benchmarks tests/docs tests/examples tests/loader/test_compiling.py tests/loader/test_lifetime.py \
-	tests/loader/test_tf_distribute.py tests/pipelines/stats tests/pipelines/test_convert_and_copy_processes.py \
-	tests/records/test_tiles_in_new_processes.py tests/runners/test_dataflow.py
+# These mostly wait for new processes, for Numba or for many small builds. They run apart, to keep `make test` quick.
+SLOW_TESTS := $(addprefix tests/,benchmarks docs examples papers loader/test_compiling.py loader/test_lifetime.py \
+	loader/test_tf_distribute.py pipelines/build/test_channels.py pipelines/sources/test_public_layouts.py \
+	pipelines/sources/test_video.py pipelines/stats pipelines/test_convert_and_copy_processes.py \
+	records/test_tiles_in_new_processes.py runners/test_dataflow.py)
 # The tests start many processes, each of which would otherwise compile the source again.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2
 

@@ -1,4 +1,4 @@
-"""The loader's options, as users give them. What depends on the datasets is resolved later, in settings.py."""
+"""The loader's options, as users give them. What depends on the datasets is resolved later, in `settings`."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass

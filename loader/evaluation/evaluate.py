@@ -46,13 +46,14 @@ def evaluate(
     *,
     degrade: "Degrade | None" = None,
     frames: int | None = None,
+    scale: int | None = None,
 ) -> Scores:
     """Runs a model on every whole input of a split, and scores the results as the papers do.
 
         scores = cropfeed.evaluate(model, "data/set5", y=True, shave=4)
 
     `model` is a Keras or PyTorch model, or a function of an NHWC float32 batch. It takes and gives values on 0..1.
-    `split`, `degrade` and `frames` are those of `eval_dataset`, and `y` and `shave` are those of `psnr`.
+    `split`, `degrade`, `frames` and `scale` are those of `eval_dataset`, and `y` and `shave` are those of `psnr`.
     With `tile`, the model sees squares of so many input pixels, each with `overlap` more on every side.
     `pad_to` mirrors the input at its bottom and right, to make its sides multiples of that.
     `save` is a folder that gets the results as PNG files, or as NPY files if they have over four channels.
@@ -60,10 +61,11 @@ def evaluate(
     """
     tile = None if tile is None else checks.whole_number("tile", tile, 1)
     overlap, pad_to = checks.whole_number("overlap", overlap), checks.whole_number("pad_to", pad_to, 1, 4096)
-    options = CachedEvalOptions(split=split, degrade=degrade, frames=frames)
+    scale = None if scale is None else checks.whole_number("scale", scale, 1, 64)
+    options = CachedEvalOptions(split=split, degrade=degrade, frames=frames, scale=scale)
     mixture = open_for(path, options)
     # A dataset of the recipe compress stores no input, and its model is given the target.
-    is_own_input = degrade is None and mixture.manifest.recipe == "compress"
+    is_own_input = degrade is None and scale is None and mixture.manifest.recipe == "compress"
     has_target, role = mixture.manifest.has_target, mixture.manifest.main_role
     if not has_target and save is None:
         raise Error("This dataset holds inputs alone, so its results cannot be scored. Give save, a folder for them.")
@@ -76,10 +78,9 @@ def evaluate(
     def run(function: Callable[..., Any]) -> Iterator[_Result]:
         for (given,), (key,), *targets in Batches(make_filler(mixture, options)):
             target = targets[0][0] if targets else None
-            scale, channels = (
-                (mixture.manifest.scale, None) if target is None else (len(target) // len(given), target.shape[2])
-            )
-            yield str(key), run_on_image(function, given, scale, channels, tile, overlap, pad_to), target
+            factor = mixture.manifest.scale if target is None else len(target) // len(given)
+            channels = None if target is None else target.shape[2]
+            yield str(key), run_on_image(function, given, factor, channels, tile, overlap, pad_to), target
 
     def finish(example: _Result) -> tuple[str, Score | None]:
         key, result, target = example

@@ -25,7 +25,7 @@ def settings_before_mixup(settings: LoaderSettings) -> LoaderSettings:
 class Mixup:
     def __init__(self, settings: LoaderSettings, specs: dict[str, ArraySpec]) -> None:
         self._settings, self._dtype = settings, numpy_dtype(settings.formats["target"].dtype)
-        self._images = [name for name in specs if role_of(name)]
+        self._images = [name for name, spec in specs.items() if role_of(name) and len(spec.shape) > 1]
         self.specs = specs | {name: specs[name]._replace(dtype=self._dtype.name) for name in self._images}
         if "info" in settings.outputs.names:
             self.specs["info/mixup_weight"] = ArraySpec((None,), "float32")

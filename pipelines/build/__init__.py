@@ -57,7 +57,7 @@ def run_build(
     """Like `build`, but the report's messages keep both spellings of each option."""
     start = time.monotonic()
     with explain_os_errors(), tempfile.TemporaryDirectory() as scratch:
-        spelled = spelled_out(recipe, source, out, scratch, options)
+        spelled = spelled_out(recipe, source, out, scratch, **options)
         explaining = partial(explaining_layouts, source, out, options, spelled)
         with explaining():
             job, side_contents = describe_job(recipe, source, out, scratch, **spelled)
@@ -90,7 +90,7 @@ def build_job(recipe: RecipeName, source: Address, out: Address, **options: Any)
     """
     with tempfile.TemporaryDirectory() as scratch:
         with explain_os_errors():
-            options = spelled_out(recipe, source, out, scratch, options)
+            options = spelled_out(recipe, source, out, scratch, **options)
             job, side_contents = describe_job(recipe, source, out, scratch, **options)
         job = replace(job, is_watched=False, errors=job.errors.checking_version())
         with _holding_out(job, side_contents) as job:

@@ -17,9 +17,7 @@ from cropfeed.storage.addresses import Address
 from cropfeed.storage.schemes import storage_at
 
 
-def spelled_out(
-    recipe_name: str, source: Address, out: Address, scratch: Address, given: dict[str, Any]
-) -> dict[str, Any]:
+def spelled_out(recipe_name: str, source: Address, out: Address, scratch: Address, **given: Any) -> dict[str, Any]:
     """Returns the options of a build with templates in place of any shorthand."""
     recipe = recipe_named(recipe_name)
     options = recipe.options(**given)

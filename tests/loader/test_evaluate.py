@@ -99,3 +99,10 @@ def test_a_wrong_model_is_named(x2, model, message):
 def test_datasets_with_one_key_are_not_scored_together(x2):
     with pytest.raises(cropfeed.Error, match="Evaluate them apart"):
         cropfeed.evaluate(enlarge, [x2, x2])
+
+
+def test_another_scale_scores_as_a_build_at_that_scale(tmp_path):
+    write_images(tmp_path / "in", {"a.png": (24, 32)})
+    for scale in (2, 4):
+        cropfeed.build("sr", tmp_path / "in", tmp_path / str(scale), scale=scale)
+    assert cropfeed.evaluate(enlarge, tmp_path / "4", scale=2) == cropfeed.evaluate(enlarge, tmp_path / "2")

@@ -43,6 +43,9 @@ def alive(made):
 @pytest.mark.parametrize("degrade", [None, cropfeed.RealESRGAN()], ids=["plain", "degraded"])
 @pytest.mark.parametrize("steps", [1, None])
 def test_numpy_batches_are_freed_at_once_with_their_threads(x2, made, steps, degrade):
+    # Numba's compiler leaves cycles that refer to its callers.
+    cropfeed.open(x2).batches(crop=8, batch_size=64, degrade=degrade)[0]
+    gc.collect()
     before = set(threading.enumerate())
     iterator = iter(cropfeed.open(x2).batches(crop=8, batch_size=64, epochs=30, degrade=degrade))
     next(iterator)

@@ -38,3 +38,10 @@ def test_the_weights_follow_the_beta_distribution(x2):
 def test_wrong_options_are_named(x2, options, message):
     with pytest.raises(cropfeed.Error, match=message):
         cropfeed.open(x2).batches(crop=8, batch_size=2, **options)
+
+
+def test_a_named_value_is_not_taken_for_an_image(photos, tmp_path):
+    cropfeed.build("sr", photos, tmp_path, scale=2, target="{target_number:d}.png")
+    outputs = ("target", "target_number", "key")
+    _, numbers, keys = cropfeed.open(tmp_path).batches(crop=24, batch_size=5, mixup=1.2, outputs=outputs)[0]
+    assert [f"{number}.png" for number in numbers] == keys.tolist()

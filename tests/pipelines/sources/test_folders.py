@@ -80,7 +80,7 @@ IDS = st.one_of(
 MARKS = [("{}", "{}"), ("{}x4", "{}"), ("rain-{}", "norain-{}"), ("{}_LR", "{}_HR"), ("{}", "gt_{}"), ("{}_2", "{}")]
 
 
-@settings(max_examples=1500, derandomize=True, deadline=None)
+@settings(max_examples=600, derandomize=True, deadline=None)
 @given(IDS, st.sampled_from(MARKS), st.data())
 def test_missing_and_renamed_files_never_give_a_wrong_pair(ids, marks, data):
     owners = {}

@@ -190,8 +190,9 @@ def test_a_build_without_templates_names_the_layout(name):
 
 def test_no_layout_is_named_for_other_folders():
     write_images(Path("in"), ["train/1.jpg", "train/a.png", "lq/1.png", "hazy/1_1_0.9.png"])
-    with pytest.raises(cropfeed.Error, match=r"side_by_side='input-left'\.$"):
+    with pytest.raises(cropfeed.Error, match="needs input and target") as caught:
         cropfeed.build("paired", "in", "out")
+    assert "layout" not in str(caught.value)
 
 
 def test_div2k_at_another_scale_and_for_its_targets():
