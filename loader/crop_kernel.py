@@ -31,6 +31,8 @@ _CACHE_LINE = 64
 _SCRATCH_BYTES = 6144
 """This stays in the first-level cache."""
 _TABLE_ROW_BYTES = 8 * COLUMNS
+_MOST_BLENDED_PARTS = 32
+"""The time to compile a blend grows faster than its parts. More of them are converted one by one, in a loop."""
 _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _copy = types.ExternalFunction("memcpy", types.intp(types.intp, types.intp, types.intp))
@@ -215,6 +217,34 @@ def _pick(builder: Any, loaded: list[tuple[Any, list[int]]], wanted: range, chan
     return picked
 
 
+def _converted(context: Any, builder: Any, variant: Variant, walk: str, place: list[Any], factors: Any) -> list[Any]:
+    """Returns 16 pixels that blend all the parts, as one vector per channel. `place` is the `source` of `_convert`."""
+    source, across, last, table = place
+    rows = (builder.add(table, _I64(_TABLE_ROW_BYTES * part)) for part in range(variant.parts))
+    starts = [builder.add(source, builder.load(_at(builder, row, _I64))) for row in rows]
+    loaded = [_load_pixels(builder, variant, walk, start, across, last) for start in starts]
+    width, vectors = variant.channels * variant.parts, []
+    for number in range(width):
+        wanted = range(number, LANES * width, width) if variant.planar else range(LANES * number, LANES * (number + 1))
+        values = _pick(builder, loaded, wanted, variant.channels)
+        if not variant.copies:
+            own_factors = builder.add(factors, _I64(number * 3 * 4 * LANES))
+            values = _cast(context, builder, _scaled(builder, values, own_factors), variant.dtype)
+        vectors.append(values)
+    return vectors
+
+
+def _store_apart(builder: Any, vectors: list[Any], to: Any, step: int) -> None:
+    """Stores the 16 pixels that these vectors hold, `step` bytes apart."""
+    channels = len(vectors)
+    for pixel in range(LANES):
+        values = ir.VectorType(vectors[0].type.element, channels)(None)
+        for channel in range(channels):
+            vector, lane = divmod(pixel * channels + channel, LANES)
+            values = builder.insert_element(values, builder.extract_element(vectors[vector], _I32(lane)), _I32(channel))
+        builder.store(values, _at(builder, builder.add(to, _I64(pixel * step)), values.type), align=1)
+
+
 @intrinsic(prefer_literal=True)
 def _convert(_context: Any, name: Any, walk: Any, aligned: Any, _out: Any, _source: Any, _factors: Any) -> Any:
     """Converts 16 pixels into one vector per channel.
@@ -223,27 +253,21 @@ def _convert(_context: Any, name: Any, walk: Any, aligned: Any, _out: Any, _sour
     the number of the last one, which only the walk "narrow" heeds, and the address of the crop's row in the table.
     """
     variant, how = _VARIANTS[name.literal_value], walk.literal_value
-    streams = variant.streams and aligned.literal_value
+    streams, out_bytes = variant.streams and aligned.literal_value, OUTPUT_BYTES[variant.dtype]
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        (to, step), factors = cgutils.unpack_tuple(builder, arguments[3]), arguments[5]
-        source, across, last, table = cgutils.unpack_tuple(builder, arguments[4])
-        starts = [
-            builder.load(_at(builder, builder.add(table, _I64(_TABLE_ROW_BYTES * n)), _I64))
-            for n in range(variant.parts)
-        ]
-        loaded = [_load_pixels(builder, variant, how, builder.add(source, start), across, last) for start in starts]
-        width = variant.channels * variant.parts
-        for number in range(width):
-            wanted = (
-                range(number, LANES * width, width) if variant.planar else range(LANES * number, LANES * (number + 1))
-            )
-            values = _pick(builder, loaded, wanted, variant.channels)
-            if not variant.copies:
-                own_factors = builder.add(factors, _I64(number * 3 * 4 * LANES))
-                values = _cast(context, builder, _scaled(builder, values, own_factors), variant.dtype)
+        (to, step), place = (cgutils.unpack_tuple(builder, each) for each in arguments[3:5])
+        if variant.parts > _MOST_BLENDED_PARTS:
+            pixel = variant.channels * out_bytes
+            with cgutils.for_range(builder, _I64(variant.parts)) as loop:
+                row = builder.add(place[3], builder.mul(loop.index, _I64(_TABLE_ROW_BYTES)))
+                vectors = _converted(context, builder, variant._replace(parts=1), how, [*place[:3], row], arguments[5])
+                own = builder.add(to, builder.mul(loop.index, _I64(pixel)))
+                _store_apart(builder, vectors, own, pixel * variant.parts)
+            return
+        for number, values in enumerate(_converted(context, builder, variant, how, place, arguments[5])):
             pointer = _at(builder, builder.add(to, builder.mul(step, _I64(number))), values.type)
-            store = builder.store(values, pointer, align=LANES * OUTPUT_BYTES[variant.dtype] if streams else 1)
+            store = builder.store(values, pointer, align=LANES * out_bytes if streams else 1)
             if streams:
                 _past_the_cache(builder, store)
 
@@ -270,12 +294,13 @@ def crop_kernel(variant: Variant) -> Callable[[int, int, int, np.ndarray, np.nda
     out_bytes = OUTPUT_BYTES[variant.dtype]
     out_pixel = out_bytes if planar else out_bytes * channels
     planes, streams, bgr = channels if planar else 1, variant.streams, BGR * variant.bgr
+    is_in_order = not planar and parts <= _MOST_BLENDED_PARTS
 
     def fill(out: int, height: int, width: int, crops: np.ndarray, factors: np.ndarray) -> bool:
         scaling = np.int64(factors.ctypes.data)
         # Streaming is fast only for whole cache lines, one after another. So rows that are not aligned, or that are
-        # spread over planes, are put together in scratch memory, a few at a time.
-        row_bytes, is_direct = width * out_pixel, not planar and width % LANES == 0
+        # not written in order, are put together in scratch memory, a few at a time.
+        row_bytes, is_direct = width * out_pixel, is_in_order and width % LANES == 0
         rows_at_once = max(1, _SCRATCH_BYTES // (row_bytes * planes))
         plane_bytes = (rows_at_once * row_bytes + LANES * out_pixel) | _CACHE_LINE
         scratch = np.empty(plane_bytes * planes, np.uint8)
@@ -331,7 +356,7 @@ def crop_kernel(variant: Variant) -> Callable[[int, int, int, np.ndarray, np.nda
                         _convert(name, "narrow", False, to, source, scaling)
                     elif across == pixel:
                         _convert(name, "forward", False, to, source, scaling)
-                    elif planar and across == -pixel:
+                    elif not is_in_order and across == -pixel:
                         _convert(name, "backward", False, to, source, scaling)
                     else:
                         _convert(name, "gather", False, to, source, scaling)

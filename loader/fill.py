@@ -5,6 +5,7 @@ several, since a hand-over costs as much as a batch. Neither blocks, runs nor th
 """
 
 import math
+import os
 import shlex
 import warnings
 import weakref
@@ -27,13 +28,21 @@ from cropfeed.loader.making.tasks import TaskMaker
 from cropfeed.loader.making.transform import TransformMaker, settings_before_transform
 from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.options import LoaderOptions
-from cropfeed.loader.outputs import EXTRAS_OF_DEGRADING, IMAGE_NAMES, OUTPUT_NAMES, ArraySpec, ImageFormat
+from cropfeed.loader.outputs import (
+    EXTRAS_OF_DEGRADING,
+    IMAGE_NAMES,
+    OUTPUT_NAMES,
+    TEXT,
+    ArraySpec,
+    ImageFormat,
+    numpy_dtype,
+)
 from cropfeed.loader.sampling.samples import Outline
 from cropfeed.loader.sampling.stream import SampleStream
 from cropfeed.loader.settings import LoaderSettings, Stage
 from cropfeed.loader.settings.resolve import resolve
 from cropfeed.loader.steps import Steps
-from cropfeed.messages import printable
+from cropfeed.messages import printable, size_text
 from cropfeed.records.manifest import OLD_TILES
 from cropfeed.transforms.threads import usable_cores
 
@@ -79,6 +88,7 @@ class BatchFiller:
         self._refuse_missing_outputs()
         self._mixup = Mixup(settings, self.specs) if settings.mixup else None
         self.specs = self._mixup.specs if self._mixup else self.specs
+        self._refuse_batches_beyond_memory()
         self.threads, self.run_length = self._choose_threads_and_run_length()
         # A degradation draws for each frame.
         samples = _SAMPLES_PER_BLOCK // (max(settings.frames, 1) if settings.degrades else 1)
@@ -126,6 +136,23 @@ class BatchFiller:
                 f"This {manifest.recipe} dataset stores no {name!r}. "
                 f"Leave it out of outputs{remedy * manifest.has_target}."
             )
+
+    def _refuse_batches_beyond_memory(self) -> None:
+        """The system would grant the memory, and kill the process when it is written."""
+        settings, memory = self.settings, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        in_a_pass = self.stream.epoch_size * (settings.epochs or _ENDLESS)
+        for maker, stage in zip(self._makers, settings.stages, strict=True):
+            # A side that varies counts as 1, so that no batch is refused by a guess.
+            sample = sum(
+                math.prod(side or 1 for side in spec.shape[1:]) * numpy_dtype(spec.dtype).itemsize
+                for spec in maker.specs.values()
+                if spec.dtype != TEXT
+            )
+            if (batch := sample * min(stage.batch_size, in_a_pass)) > memory:
+                raise Error(
+                    f"With batch_size={stage.batch_size}, one batch takes {size_text(batch)}, and this machine has "
+                    f"{size_text(memory)} of memory. Use a smaller batch_size or crop, or fewer frames."
+                )
 
     def _choose_threads_and_run_length(self) -> tuple[int, int]:
         mixture, settings = self.mixture, self.settings
