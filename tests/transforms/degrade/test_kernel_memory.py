@@ -13,7 +13,8 @@ from cropfeed.transforms.degrade.base import StepContext
 keys, images = np.arange(1), np.full((1, 300, 700, 3), 99, np.float32)
 steps = [Blur(2, kind="plateau"), Blur(kernel=[[1, 2, 1]]), Sharpen(), Resize(), Resize(rounds=True), Jpeg(90)]
 steps += [GaussianNoise(1), PoissonNoise("levels", 0.01), PoissonNoise((900, 999), 0.1)]
-jobs = [(step, step.draw(keys), StepContext(keys, (200, 600) if type(step) is Resize else (300, 700))) for step in steps]
+sizes = [(200, 600) if isinstance(step, Resize) else (300, 700) for step in steps]
+jobs = [(step, step.draw(keys), StepContext(keys, size)) for step, size in zip(steps, sizes)]
 
 def check():
     for step, parameters, context in jobs:
