@@ -70,3 +70,25 @@ def test_float16_is_rounded_as_in_numpy_on_any_processor(tmp_path):
     data = cropfeed.open(tmp_path / "out")
     wanted = np.array([data.eval_batches(value_range=one)[0] for one in RANGES]).astype(np.float16)
     np.testing.assert_array_equal(np.load(tmp_path / "found.npy").view(np.uint16), wanted.view(np.uint16))
+
+
+FILTERS = """
+import sys, numpy as np
+from cropfeed import Blur, Resize
+from cropfeed.transforms.degrade.base import StepContext
+rng, keys, results = np.random.default_rng(0), np.arange(1), []
+for channels in (1, 2, 3, 4, 31) * 6:
+    size, new_size = map(tuple, rng.integers(1, 70, (2, 2)).tolist())
+    images = rng.uniform(0, 255, (1, *size, channels)).astype(np.float32)
+    for step, wanted in (Blur(2, kind="plateau"), size), (Resize(), new_size), (Resize(method="area"), new_size):
+        results += list(step.apply(images, step.draw(keys), StepContext(keys, wanted)).reshape(1, -1))
+results = np.concatenate(results)
+"""
+
+
+def test_filters_give_the_same_pixels_with_narrow_vectors(tmp_path):
+    environment, here = os.environ | {"NUMBA_CPU_NAME": "generic"}, {}
+    result = run_python("-c", FILTERS + "np.save(sys.argv[1], results)", tmp_path / "found.npy", env=environment)
+    assert result.returncode == 0, result.stderr
+    exec(FILTERS, here)
+    np.testing.assert_allclose(np.load(tmp_path / "found.npy"), here["results"], atol=1e-3)

@@ -7,9 +7,10 @@ filtering along the rows is the same work: a weighted sum of whole vectors, with
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from cropfeed.transforms.compiling import kernel
@@ -28,7 +29,8 @@ from cropfeed.transforms.degrade.native import (
 REPEAT, MIRROR, MIRROR_INSIDE = range(3)
 """What lies beyond an edge: aaa|abc, cba|abc or dcb|abc."""
 
-_LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
+_LANES = 16 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2].split(",") else 8
+"""It follows the processor that Numba compiles for, by which the cache is keyed."""
 _BYTES = 4 * _LANES
 _OUTPUTS, _VECTORS = 4, 3
 """A block of sums this large stays in registers, and each value that is loaded serves all its outputs."""
