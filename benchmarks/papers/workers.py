@@ -4,6 +4,7 @@ Its workers write several batches straight into one shared tensor, channels firs
 allows it. The training process makes floats of them. That beats sending floats, and collating samples.
 """
 
+import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -19,6 +20,7 @@ from benchmarks.machine import CORES
 
 MESSAGE_BYTES = 8 << 20  # Passing a tensor between processes costs more than cropping a small batch.
 MOST_SAMPLES = 256
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 def as_floats(_: np.random.Generator, *batch: np.ndarray) -> Sequence[np.ndarray]:
@@ -59,6 +61,9 @@ class _Messages(Dataset):
 
 
 def serve(peer: Peer) -> Iterator[Any]:
+    # glibc would return each large array to the system, and fresh pages can halve the speed.
+    for option, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1)):
+        ctypes.CDLL(None).mallopt(option, value)
     cv2.setNumThreads(0)
     torch.set_num_threads(1)
     messages, rng = _Messages(peer), np.random.default_rng()
