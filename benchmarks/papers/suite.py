@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -30,8 +31,12 @@ CONTENDERS = {
     "cropfeed-numpy": (turn.through_numpy, "numpy"),
     "cropfeed": (turn.through_tf_data, "tensorflow"),
     PEER: (turn.through_peer, "torch"),
+    "torch-ring": (partial(turn.through_peer, has_ring=True), "torch"),
 }
-NOTE = f"In samples a second. `cropfeed` is tf.data, and each ratio is to `{PEER}`, the DataLoader."
+NOTE = (
+    f"In samples a second. `cropfeed` is tf.data, and each ratio is to `{PEER}`, the DataLoader. "
+    "`torch-ring` is that DataLoader with workers that overwrite a ring of shared buffers."
+)
 
 
 def run(settings: Settings) -> None:

@@ -32,10 +32,10 @@ def through_tf_data(name: str) -> Iterator[Any]:
     return _endless((cropfeed.train_dataset if call.is_training else cropfeed.eval_dataset)(call.path, **call.options))
 
 
-def through_peer(name: str) -> Iterator[Any]:
+def through_peer(name: str, has_ring: bool = False) -> Iterator[Any]:
     from benchmarks.papers.workers import serve
 
-    return serve(pkgutil.resolve_name(f"{__package__}.peers:{name}")())
+    return serve(pkgutil.resolve_name(f"{__package__}.peers:{name}")(), has_ring)
 
 
 def _endless(batches: Any) -> Iterator[Any]:

@@ -2,6 +2,10 @@
 
 Its workers write several batches straight into one shared tensor, channels first, and as integers wherever the recipe
 allows it. The training process makes floats of them. That beats sending floats, and collating samples.
+
+Most of what remains is the cost of new shared memory. With a ring, the workers fill the same few tensors again and
+again, and the DataLoader carries only their numbers. Few loaders do that, since a batch of floats that is kept would be
+overwritten.
 """
 
 import ctypes
@@ -20,6 +24,7 @@ from benchmarks.machine import CORES
 
 MESSAGE_BYTES = 8 << 20  # Passing a tensor between processes costs more than cropping a small batch.
 MOST_SAMPLES = 256
+RING = 2 * CORES + 2  # Each worker is two messages ahead of the one in use.
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
@@ -40,33 +45,37 @@ class Peer:
 
 
 class _Messages(Dataset):
-    def __init__(self, peer: Peer) -> None:
+    def __init__(self, peer: Peer, has_ring: bool) -> None:
         self.peer = peer
         self._bytes = [prod(shape) * np.dtype(kind).itemsize for shape, kind in peer.outputs]
         wanted = 0 if peer.is_slow else min(MESSAGE_BYTES // sum(self._bytes), MOST_SAMPLES)
         self.samples = max(wanted // peer.batch_size, 1) * peer.batch_size
+        self._ring = [self._allocate() for _ in range(RING if has_ring else 0)]
 
-    def __getitem__(self, seed: int) -> torch.Tensor:
-        storage = torch.UntypedStorage._new_shared(self.samples * sum(self._bytes))
-        message, rng = torch.empty(0, dtype=torch.uint8).set_(storage), np.random.default_rng(seed)
+    def _allocate(self) -> torch.Tensor:
+        return torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(self.samples * sum(self._bytes)))
+
+    def __getitem__(self, seed: int) -> torch.Tensor | int:
+        message, rng = seed % RING if self._ring else self._allocate(), np.random.default_rng(seed)
         for arrays in zip(*self.split(message), strict=True):
             self.peer.fill(rng, *arrays)
         return message
 
-    def split(self, message: torch.Tensor) -> list[np.ndarray]:
+    def split(self, message: torch.Tensor | int) -> list[np.ndarray]:
+        message = self._ring[message] if isinstance(message, int) else message
         parts = np.split(message.numpy(), np.cumsum(self._bytes)[:-1] * self.samples)
         return [
             part.view(kind).reshape(-1, *shape) for part, (shape, kind) in zip(parts, self.peer.outputs, strict=True)
         ]
 
 
-def serve(peer: Peer) -> Iterator[Any]:
+def serve(peer: Peer, has_ring: bool) -> Iterator[Any]:
     # glibc would return each large array to the system, and fresh pages can halve the speed.
     for option, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1)):
         ctypes.CDLL(None).mallopt(option, value)
     cv2.setNumThreads(0)
     torch.set_num_threads(1)
-    messages, rng = _Messages(peer), np.random.default_rng()
+    messages, rng = _Messages(peer, has_ring), np.random.default_rng()
     for message in DataLoader(
         messages, batch_size=None, sampler=count(), num_workers=CORES, multiprocessing_context="fork"
     ):

@@ -38,3 +38,9 @@ def test_a_peer_s_batches_have_the_same_shapes_and_spread(page, name):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         assert ours.mean() == pytest.approx(theirs.mean(), abs=0.08)
         assert ours.std() == pytest.approx(theirs.std(), abs=0.08)
+
+
+def test_a_ring_of_buffers_changes_no_batch(page):
+    page["compressai"]
+    plain, ring = (islice(turn.through_peer("compressai", has_ring), 40) for has_ring in (False, True))
+    assert all(np.array_equal(one, other) for (one,), (other,) in zip(plain, ring, strict=True))
