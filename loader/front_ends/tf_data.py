@@ -1,6 +1,7 @@
 """The tf.data front end: it maps the numbers of runs through the batch filler."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,8 @@ def _runs_of_batches(filler: BatchFiller, passes: Passes, length: int | None) ->
     texts = [name for name, spec in specs.items() if spec.dtype == TEXT]
     # Whether a prefetch asks for a second batch can depend on timing, so start_step keeps to its simpler rule.
     sees_looks = filler.settings.start_sample is not None
+    # The steps of a schedule take longer to work out than a small batch does.
+    steps_from = lru_cache(4)(passes.steps)
 
     def begin_pass() -> np.ndarray:
         steps, held = unless_exiting(lambda: (passes.begin(sees_looks), weak.get()))
@@ -67,7 +70,7 @@ def _runs_of_batches(filler: BatchFiller, passes: Passes, length: int | None) ->
         return np.int64(0)
 
     def fill(begun: np.ndarray, step: np.ndarray, count: np.ndarray) -> list[np.ndarray]:
-        arrays = unless_exiting(lambda: weak.get().fill(passes.steps(*begun[:2].tolist()), int(step), int(count)))
+        arrays = unless_exiting(lambda: weak.get().fill(steps_from(*begun[:2].tolist()), int(step), int(count)))
         for name in texts:
             arrays[name] = np.array([key_bytes(text) for text in arrays[name].flat], object).reshape(arrays[name].shape)
         return [arrays[name] for name in specs]
