@@ -1,12 +1,17 @@
 """Uses several cores for a function that releases the GIL."""
 
+import math
 import os
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain, islice
-from typing import TypeVar
+from pathlib import Path
+from typing import Generic, TypeVar
 
 from cropfeed.errors import Error
 
@@ -17,10 +22,32 @@ _BYTES_PER_TASK = 4_000_000
 """A task holds several small images, since handing one to a thread costs as much as decoding it."""
 _BYTES_IN_FLIGHT = 2_000_000_000
 _THREADS_PER_CORE_WHILE_WAITING = 8
+_ROOT = Path("/")
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may run on, or fewer if a container's quota gives it the time of fewer."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(allowed, _cpu_quota(_ROOT)))
+
+
+@cache
+def _cpu_quota(root: Path) -> float:
+    """The least quota, in cores, of this process's cgroup and those above it, in version 1 or 2."""
+    quotas = [math.inf]
+    with suppress(OSError, ValueError):
+        for line in os.fsdecode((root / "proc/self/cgroup").read_bytes()).splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers and "cpu" not in controllers.split(","):
+                continue
+            mount = root / "sys/fs/cgroup" / ("cpu" if controllers else "")
+            names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            # A container may have its own group mounted as the top one, and then the others are missing.
+            for folder in (own := Path(group.lstrip("/")), *own.parents):
+                with suppress(OSError, ValueError):
+                    quota, period = map(int, " ".join((mount / folder / name).read_text() for name in names).split())
+                    quotas.append(quota / period if quota > 0 else math.inf)
+    return min(quotas)
 
 
 def check_not_forked(process: int) -> None:
@@ -34,7 +61,7 @@ def check_not_forked(process: int) -> None:
 
 def map_in_order(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int | None = None
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Like `map`, with at most `ahead` results made before they are asked for, so that memory is bounded."""
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(threads, "cropfeed")
@@ -62,6 +89,49 @@ def chunked(items: Iterable[Item], length: int) -> Iterator[list[Item]]:
     """Divides the items into lists of this length, of which the last may be shorter."""
     remaining = iter(items)
     return iter(lambda: list(islice(remaining, length)), [])
+
+
+def interleaved(sequences: Iterable[Iterator[Item]], at_once: int) -> Iterator[Item]:
+    """Takes items in turn from `at_once` of the sequences, and begins another whenever one ends.
+
+    >>> "".join(interleaved(map(iter, ["ab", "1234", "x"]), 2))
+    'a1b2x34'
+    """
+    waiting = iter(sequences)
+    begun = deque(islice(waiting, at_once))
+    while begun:
+        for item in islice(begun[0], 1):
+            yield item
+            begun.rotate(-1)
+            break
+        else:
+            begun.popleft()
+            begun.extendleft(islice(waiting, 1))
+
+
+class InOrder(Generic[Item]):
+    """Uses the items that threads put, one at a time and by their numbers from 0 on, without a thread of its own.
+
+    No thread waits for its turn. An early item is left for the thread that brings the missing one.
+    """
+
+    def __init__(self, use: Callable[[Item], None]) -> None:
+        self._use, self._lock = use, threading.Lock()
+        self._early: dict[int, Item] = {}
+        self._next = 0
+
+    def put(self, number: int, item: Item) -> None:
+        with self._lock:
+            if number != self._next:
+                self._early[number] = item
+                return
+        while True:
+            self._use(item)
+            with self._lock:
+                self._next += 1
+                if self._next not in self._early:
+                    return
+                item = self._early.pop(self._next)
 
 
 @dataclass(frozen=True)
