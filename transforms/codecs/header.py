@@ -120,7 +120,7 @@ class FileBytes:
         self.failure: Exception | None = None
         self._data = file if isinstance(file, bytes) else b""
         self._file = io.BytesIO(file) if isinstance(file, bytes) else file
-        self._block, self._block_start = b"", 0
+        self._block, self._block_start = self._data, 0
         self.size = self._file.seek(0, io.SEEK_END)
 
     def up_to(self, offset: int, count: int) -> bytes:

@@ -60,8 +60,8 @@ def read_layout(source: FileBytes) -> Layout:
 
 def read_samples(data: bytes) -> Image:
     png = _read_header(data)
-    chunks = _read_chunks(data)
-    samples = _decompress(png, chunks[b"IDAT"])
+    compressed, chunks = _read_chunks(data)
+    samples = _decompress(png, compressed)
     transparent = chunks[b"tRNS"]
     if png.colour_type == _INDEXED:
         if len(chunks[b"PLTE"]) % 3:
@@ -92,7 +92,7 @@ def open_frames(source: FileBytes) -> Animation | None:
             return None
         position += chunk[0] + _FRAMING
     layout, data = read_layout(source), source.whole()
-    chunks = _read_chunks(data, b"acTL", b"fcTL", b"fdAT")
+    _, chunks = _read_chunks(data, b"acTL", b"fcTL", b"fdAT")
     count = int.from_bytes(chunks[b"acTL"][:4])
     if not count or len(chunks[b"fcTL"]) != count * _FRAME_CONTROL_SIZE:
         raise damaged(f"it does not have the {count} frames that it declares")
@@ -181,15 +181,23 @@ def _find_orientation(source: FileBytes) -> int:
         position += step
 
 
-def _read_chunks(data: bytes, *others: bytes) -> dict[bytes, bytes]:
-    """Returns the checked contents of the chunks that decide pixels. Damage to any other does no harm."""
-    kinds = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND", *others)
-    parts: dict[bytes, list[memoryview]] = {kind: [] for kind in kinds}
+def _read_chunks(data: bytes, *others: bytes) -> tuple[Image, dict[bytes, bytes]]:
+    """Returns the compressed pixels and the other chunks that decide them, all checked. No other damage does harm."""
+    # Reading a header must not import Numba.
+    from cropfeed.transforms.codecs.pictures.png_kernel import join_pixel_chunks
+
+    joined, positions = np.empty(len(data), np.uint8), np.empty(len(data) // _FRAMING, np.int64)
+    size, expected, count = join_pixel_chunks(np.frombuffer(data, np.uint8), _SIGNATURE_SIZE, joined, positions)
+    if imagecodecs.deflate_crc32(joined[:size]) != expected:
+        raise damaged("its IDAT chunk fails its checksum")
+    parts: dict[bytes, list[memoryview]] = {kind: [] for kind in (b"IHDR", b"PLTE", b"tRNS", b"IEND", *others)}
     view = memoryview(data)
-    for kind, start, end in _chunks(data):
+    for position in positions[:count].tolist():
+        length, kind = struct.unpack_from(">I4s", data, position)
+        start, end = position + 8, position + 8 + length
         contents, checksum = view[start:end], int.from_bytes(view[end : end + 4])
         if kind in parts:
-            if imagecodecs.deflate_crc32(view[start - 4 : end]) != checksum:
+            if zlib.crc32(view[start - 4 : end]) != checksum:
                 raise damaged(f"its {kind.decode()} chunk fails its checksum")
             parts[kind].append(contents)
         elif kind == b"eXIf" or not kind.isalpha() or kind[:1].isupper():
@@ -198,12 +206,11 @@ def _read_chunks(data: bytes, *others: bytes) -> dict[bytes, bytes]:
         elif zlib.crc32(contents, zlib.crc32(b"tRNS")) == checksum:
             raise damaged("its tRNS chunk has lost its name")
         if kind == b"IEND":
-            return {kind: b"".join(pieces) for kind, pieces in parts.items()}
+            return joined[:size], {kind: b"".join(pieces) for kind, pieces in parts.items()}
     raise truncated()
 
 
-def _decompress(png: _PngHeader, compressed: bytes) -> Image:
-    # Reading a header must not import Numba.
+def _decompress(png: _PngHeader, compressed: Image) -> Image:
     from cropfeed.transforms.codecs.pictures.png_kernel import headroom, unfilter
 
     channels = _CHANNELS[png.colour_type]

@@ -1,4 +1,4 @@
-"""Undoes PNG's row filters, eight rows at a time.
+"""Joins a PNG's chunks of pixels, and undoes its row filters, eight rows at a time.
 
 A byte depends on its left, upper and upper-left neighbours, so one row cannot be vectorised, and that chain is
 where libpng spends most of its time. But row r + 1 can run one pixel behind row r. So each step here takes one
@@ -6,6 +6,7 @@ pixel from each of eight rows, along a diagonal, as one vector. Numba has no vec
 intrinsic; LLVM maps it to whatever the processor has.
 """
 
+import zlib
 from typing import Any
 
 import numba
@@ -20,6 +21,71 @@ from cropfeed.transforms.compiling import kernel
 _ROWS = 8
 _WORD = 4  # bytes that a step takes from each row
 _SUB, _UP, _AVERAGE, _PAETH = 1, 2, 3, 4
+_IDAT, _IEND = int.from_bytes(b"IDAT"), int.from_bytes(b"IEND")
+_IDAT_CRC = zlib.crc32(b"IDAT")
+_POLYNOMIAL, _ONE = 0xEDB88320, 1 << 31  # CRC-32 keeps the constant term in the highest bit
+
+
+@kernel()
+def join_pixel_chunks(
+    data: NDArray[np.uint8], position: int, joined: NDArray[np.uint8], others: NDArray[np.int64]
+) -> tuple[int, int, int]:
+    """Copies the contents of the complete IDAT chunks into `joined`, and puts the others' positions in `others`.
+
+    Returns the length of the contents, the CRC-32 that they have if every chunk's is right, and the number of others.
+    A file may have hundreds of chunks, and checking each with its own call would take the GIL as often.
+    """
+    size = checksum = count = last_length = 0
+    shift = _ONE
+    while position + 12 <= len(data):
+        length, kind = _word_at(data, position), _word_at(data, position + 4)
+        end = position + 8 + length
+        if end + 4 > len(data):
+            break
+        if kind == _IDAT:
+            source, target = data[position + 8 : end], joined[size : size + length]
+            for i in range(np.uint64(length)):
+                target[i] = source[i]
+            if length != last_length:
+                shift, last_length = _power_of_x(8 * length), length
+            # crc(a + b) is crc(a) * x**bits(b) + crc(b), and the chunk's own checksum is crc("IDAT" + b).
+            checksum = _multiply(checksum ^ _IDAT_CRC, shift) ^ _word_at(data, end)
+            size += length
+        else:
+            others[count] = position
+            count += 1
+            if kind == _IEND:
+                break
+        position = end + 4
+    return size, checksum, count
+
+
+@kernel()
+def _word_at(data: NDArray[np.uint8], position: int) -> int:
+    word = 0
+    for i in range(4):
+        word = word << 8 | np.int64(data[position + i])
+    return word
+
+
+@kernel()
+def _multiply(a: int, b: int) -> int:
+    """Multiplies two polynomials, modulo that of CRC-32."""
+    product = 0
+    for term in range(32):
+        product ^= b * (a >> (31 - term) & 1)
+        b = (b >> 1) ^ (_POLYNOMIAL * (b & 1))
+    return product
+
+
+@kernel()
+def _power_of_x(exponent: int) -> int:
+    result, square = _ONE, _ONE >> 1
+    while exponent:
+        if exponent & 1:
+            result = _multiply(result, square)
+        square, exponent = _multiply(square, square), exponent >> 1
+    return result
 
 
 def headroom(row_size: int, height: int) -> int:
