@@ -2,11 +2,11 @@
 
 import struct
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, BinaryIO
 
-import google_crc32c
 import numpy as np
+from fastcrc import crc32
 
 Buffer = bytes | np.ndarray
 """A flat uint8 array may stand for bytes, which saves a copy."""
@@ -16,8 +16,9 @@ FOOTER_BYTES = 4
 
 
 def crc32c(buffers: Iterable[Buffer], crc: int = 0) -> int:
+    """Releases the GIL for a long buffer, which google-crc32c does not for an array."""
     for buffer in buffers:
-        crc = google_crc32c.extend(crc, buffer)
+        crc = crc32.iscsi(buffer, crc)
     return crc
 
 
@@ -65,10 +66,13 @@ def find_records(file: BinaryIO, size: int) -> Iterator[tuple[int, int]]:
 Feature = Buffer | list[int] | float
 ParsedFeature = list[memoryview] | list[int]
 
+_LEAST_OWN_BUFFER = 1024
+"""A shorter value is copied into one buffer with its neighbours."""
 _DELIMITED = 2
 _BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
 
 
+@lru_cache(4096)
 def _varint(value: int) -> bytes:
     encoded = bytearray()
     while value > 0x7F:
@@ -88,27 +92,35 @@ def serialize(features: dict[str, Feature]) -> tuple[list[Buffer], dict[str, int
     Protobuf's own writer would copy the pixels, and would not say where they lie.
     """
     buffers: list[Buffer] = []
-    offsets = {}
-    position = 0
+    short, offsets, position = b"", {}, 0
     for name, feature in features.items():
         value: Buffer
         if isinstance(feature, list):
-            kind, value = _INT64_LIST, b"".join(_varint(number % 2**64) for number in feature)
+            kind, value = _INT64_LIST, b"".join([_varint(number % 2**64) for number in feature])
         elif isinstance(feature, float):
             kind, value = _FLOAT_LIST, struct.pack("<f", feature)
         else:
             kind, value = _BYTES_LIST, feature
-        # The value is wrapped in its list, then in a Feature, and then in a map entry.
-        head = b""
-        for field in (1, kind, 2):
-            head = _opening(field, len(head) + len(value)) + head
-        head = _opening(1, len(name.encode())) + name.encode() + head
-        head = _opening(1, len(head) + len(value)) + head
-        buffers += [head, value]
-        offsets[name] = position + len(head)
-        position += len(head) + len(value)
+        head = _head(name, kind, len(value))
+        offsets[name] = position = position + len(head)
+        position += len(value)
+        if len(value) < _LEAST_OWN_BUFFER:
+            short += head + bytes(value)
+        else:
+            buffers += [short + head, value]
+            short = b""
     opening = _opening(1, position)
-    return [opening, *buffers], {name: len(opening) + offset for name, offset in offsets.items()}
+    return [opening, *buffers, short], {name: len(opening) + offset for name, offset in offsets.items()}
+
+
+@lru_cache(4096)
+def _head(name: str, kind: int, length: int) -> bytes:
+    """The bytes before a value, which is wrapped in its list, then in a Feature, and then in a map entry."""
+    head = b""
+    for field in (1, kind, 2):
+        head = _opening(field, len(head) + length) + head
+    head = _opening(1, len(name.encode())) + name.encode() + head
+    return _opening(1, len(head) + length) + head
 
 
 @cache

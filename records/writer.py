@@ -1,6 +1,8 @@
 """Writes examples as one TFRecord shard, and notes where their pixels lie."""
 
 from collections.abc import Mapping
+from functools import cache
+from operator import itemgetter
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -56,15 +58,25 @@ def make_record(
         pixels = WRITERS[encoding](ImageToStore(image, role, key_bytes(key), files.get(role), decoding))
         features |= {
             f"{role}/shape": list(image.shape),
-            f"{role}/dtype": image.dtype.name.encode(),
+            f"{role}/dtype": _type_name(image.dtype),
             f"{role}/encoding": encoding.encode(),
             f"{role}/pixels": pixels,
         }
-        sizes = {"length": len(pixels), "height": image.shape[0], "width": image.shape[1], "itemsize": image.itemsize}
-        columns |= {f"{role}/{column}": value for column, value in sizes.items()}
+        columns |= {
+            f"{role}/length": len(pixels),
+            f"{role}/height": image.shape[0],
+            f"{role}/width": image.shape[1],
+            f"{role}/itemsize": image.itemsize,
+        }
     payload, offsets = tfrecord.serialize(features)
     columns |= {f"{role}/offset": tfrecord.HEADER_BYTES + offsets[f"{role}/pixels"] for role in images}
     return Record(key_bytes(key), tfrecord.frame(payload), columns, values or {})
+
+
+@cache
+def _type_name(dtype: np.dtype) -> bytes:
+    """NumPy works the name out in Python each time."""
+    return dtype.name.encode()
 
 
 class ShardWriter:
@@ -77,16 +89,23 @@ class ShardWriter:
     ) -> None:
         self._file = file
         self._row_type = row_type(roles, is_video, value_types)
+        self._in_row_order = itemgetter(*self._row_type.names or ())
+        self._offsets = [f"{role}/offset" for role in roles]
         self._value_columns = value_columns(value_types or {})
         self._rows: list[tuple[object, ...]] = []
         self._keys = bytearray()
         self._checksums = bytearray()
         self._bytes = 0
 
-    def add(self, record: Record) -> None:
-        row: dict[str, object] = {
-            name: value + self._bytes * name.endswith("/offset") for name, value in record.columns.items()
-        }
+    def add(self, *records: Record) -> None:
+        for record in records:
+            self._note(record)
+        self._file.writelines([buffer for record in records for buffer in record.buffers])  # type: ignore[misc]
+
+    def _note(self, record: Record) -> None:
+        row: dict[str, object] = {**record.columns}
+        for name in self._offsets:
+            row[name] = record.columns[name] + self._bytes
         row |= {"shard": 0, "key_start": len(self._keys), "key_length": len(record.key)}
         self._keys += record.key
         for kind, names in self._value_columns.items():
@@ -96,9 +115,8 @@ class ShardWriter:
                 self._keys += b"".join(texts)
                 values = [len(text) for text in texts]
             row[f"values/{kind}"] = values
-        self._rows.append(tuple(row[name] for name in self._row_type.names or ()))
+        self._rows.append(self._in_row_order(row))
         self._checksums += bytes(record.buffers[-1])
-        self._file.writelines(record.buffers)  # type: ignore[arg-type]
         self._bytes += sum(map(len, record.buffers))
 
     def finish(self, split: str) -> tuple[Shard, Index]:

@@ -1,23 +1,62 @@
 """Storage on a mounted file system."""
 
+import ctypes
 import errno
 import fcntl
+import io
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from cropfeed.storage.base import File, Folder, Storage
 from cropfeed.storage.lease import holding_lease
+from cropfeed.transforms.threads import chunked
 
 PARTIAL_SUFFIX = ".partial"
 DANGLING = "dangling"
 """The stamp of a link that leads nowhere."""
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
 """What `flock` fails with on a file system that lacks it, such as Lustre or NFS with some mount options."""
+_LONGEST_PLAIN_READ = 1 << 26
+_BUFFERS_PER_WRITE = 1024
+_WRITE_BACK_BYTES = 8 << 20
+_SYNC_FILE_RANGE_WRITE = 2
+_sync_file_range = getattr(ctypes.CDLL(None), "sync_file_range", None)
+"""Only Linux has it."""
+
+
+class _NewFile(io.BufferedWriter):
+    """Its `writelines` is for shards. Any thread may call it, even while another closes the file."""
+
+    def __init__(self, file: io.FileIO) -> None:
+        super().__init__(file)
+        self._lock, self._unsent_bytes = threading.Lock(), 0
+
+    def writelines(self, buffers: Iterable[Any], /) -> None:
+        """Writes flat buffers of bytes with one system call, and so releases the GIL once."""
+        with self._lock:
+            self.flush()
+            for part in chunked(buffers, _BUFFERS_PER_WRITE):
+                written = os.writev(self.fileno(), part)
+                self._unsent_bytes += (size := sum(map(len, part)))
+                # A write stops short at 2 GB, or just before an error.
+                for buffer in part if written < size else ():
+                    self.write(memoryview(buffer)[written:])
+                    written = max(written - len(buffer), 0)
+                self.flush()
+            if _sync_file_range and self._unsent_bytes >= _WRITE_BACK_BYTES:
+                # The disk starts now, so that little is left to wait for. Any error is reported by the later fsync.
+                _sync_file_range(self.fileno(), ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
+                self._unsent_bytes = 0
+
+    def close(self) -> None:
+        with self._lock:
+            super().close()
 
 
 class LocalStorage(Storage):
@@ -81,6 +120,15 @@ class LocalStorage(Storage):
         return open(self.address(file.path), "rb")
 
     def read(self, path: str, start: int = 0, length: int | None = None) -> bytes:
+        # Each system call gives up the GIL, and a buffered file makes twice as many.
+        if length is not None and length <= _LONGEST_PLAIN_READ:
+            descriptor = os.open(self.address(path), os.O_RDONLY)
+            try:
+                data = os.pread(descriptor, length, start)
+            finally:
+                os.close(descriptor)
+            if len(data) == length:
+                return data
         with open(self.address(path), "rb") as file:
             file.seek(start)
             return file.read(-1 if length is None else length)
@@ -91,7 +139,7 @@ class LocalStorage(Storage):
         partial = f"{final}.{os.urandom(4).hex()}{PARTIAL_SUFFIX}"
         os.makedirs(os.path.dirname(final), exist_ok=True)
         try:
-            with open(partial, "wb") as file:
+            with _NewFile(io.FileIO(partial, "wb")) as file:
                 yield file
             os.replace(partial, final)
         finally:

@@ -64,7 +64,9 @@ def run_build(
         launch = choose_launch(beam_args, {"SOURCE": job.source.storage.root, "OUT": job.output.storage.root})
         if job.options.dry_run:
             launch = choose_launch([], {})
-        job = replace(job, is_watched=launch.waits, errors=launch.checking_version(job.errors))
+        job = replace(
+            job, is_watched=launch.waits, is_local=launch.is_local, errors=launch.checking_version(job.errors)
+        )
         with _holding_out(job, side_contents) as job:
             # Only on a disk is it cheap to list SOURCE twice, and to look at every shard.
             is_remote = job.source.storage.is_remote or job.output.storage.is_remote

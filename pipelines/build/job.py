@@ -42,6 +42,8 @@ class BuildJob:
     errors: WorkerErrors
     is_watched: bool = True
     """A launching process will read its report. Otherwise the job itself must fail if it publishes nothing."""
+    is_local: bool = False
+    """The launching process is its only worker."""
     is_update: bool = False
     """OUT holds a dataset already."""
     has_lists: bool = False
