@@ -13,6 +13,8 @@ from cropfeed.runners.worker_errors import WorkerErrors
 
 MakeTransform = Callable[[int | None], Any]
 """Gives the job's root PTransform, for a number of threads in each step. None means every core of the worker."""
+_MOST_FROZEN_BY_PYTHON = 1000
+"""Python 3.12 starts with some frozen objects. If there are more, the program has called `gc.freeze` itself."""
 
 
 class Launch(ABC):
@@ -34,8 +36,7 @@ class Launch(ABC):
 
     def run(self, make_transform: MakeTransform, errors: WorkerErrors) -> None:
         """Runs the job, and raises a worker's `cropfeed.Error` as itself."""
-        with leaving_logging_alone(), errors.reraising():
-            import_beam()
+        with leaving_logging_alone(), errors.reraising(), _beam_imported():
             self._run(make_transform, errors)
 
 
@@ -44,15 +45,29 @@ def announce(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def import_beam() -> None:
+def import_beam(freeze: bool = False) -> None:
     """Beam's import is a large part of a small build's time, and garbage collection is a large part of that."""
     collects = gc.isenabled()
     gc.disable()
     try:
         import_module("apache_beam.runners.portability.fn_api_runner")
+        if freeze:
+            gc.freeze()
     finally:
         if collects:
             gc.enable()
+
+
+@contextmanager
+def _beam_imported() -> Iterator[None]:
+    """Each full collection during a job would search all of Beam's modules, for a quarter of a second."""
+    freeze = gc.get_freeze_count() <= _MOST_FROZEN_BY_PYTHON
+    try:
+        import_beam(freeze)
+        yield
+    finally:
+        if freeze:
+            gc.unfreeze()
 
 
 @contextmanager

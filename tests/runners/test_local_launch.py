@@ -1,5 +1,6 @@
 """Jobs that run in this process."""
 
+import gc
 import logging
 import signal
 import threading
@@ -56,6 +57,19 @@ def test_ctrl_c_in_a_step_raises_keyboard_interrupt_and_is_not_logged(errors, ca
     with pytest.raises(KeyboardInterrupt):
         run_steps(errors, press_ctrl_c)
     assert (errors.recorded(), logged_errors(caplog)) == (None, [])
+
+
+@pytest.mark.parametrize("freezes", [False, True])
+def test_a_job_leaves_the_garbage_collector_as_it_was(errors, freezes):
+    gc.unfreeze()
+    if freezes:
+        gc.freeze()
+    try:
+        with pytest.raises(DamagedFile):
+            run_steps(errors, fail)
+        assert (gc.isenabled(), gc.get_freeze_count() > 0) == (True, freezes)
+    finally:
+        gc.unfreeze()
 
 
 @pytest.mark.parametrize(
