@@ -1,0 +1,1 @@
+"""The `serial` suite, and the program that it samples."""
