@@ -18,7 +18,7 @@ FOOTER_BYTES = 4
 def crc32c(buffers: Iterable[Buffer], crc: int = 0) -> int:
     """Releases the GIL for a long buffer, which google-crc32c does not for an array."""
     for buffer in buffers:
-        crc = crc32.iscsi(buffer, crc)
+        crc = crc32.iscsi(buffer, crc)  # type: ignore[arg-type, unused-ignore]
     return crc
 
 

@@ -1,6 +1,5 @@
 """Storage on a mounted file system."""
 
-import ctypes
 import errno
 import fcntl
 import io
@@ -9,6 +8,7 @@ import shutil
 import stat
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -24,10 +24,7 @@ _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
 """What `flock` fails with on a file system that lacks it, such as Lustre or NFS with some mount options."""
 _LONGEST_PLAIN_READ = 1 << 26
 _BUFFERS_PER_WRITE = 1024
-_WRITE_BACK_BYTES = 8 << 20
-_SYNC_FILE_RANGE_WRITE = 2
-_sync_file_range = getattr(ctypes.CDLL(None), "sync_file_range", None)
-"""Only Linux has it."""
+_BYTES_BETWEEN_SYNCS = 32 << 20
 
 
 class _NewFile(io.BufferedWriter):
@@ -36,6 +33,7 @@ class _NewFile(io.BufferedWriter):
     def __init__(self, file: io.FileIO) -> None:
         super().__init__(file)
         self._lock, self._unsent_bytes = threading.Lock(), 0
+        self._sync: Future[None] | None = None
 
     def writelines(self, buffers: Iterable[Any], /) -> None:
         """Writes flat buffers of bytes with one system call, and so releases the GIL once."""
@@ -49,14 +47,28 @@ class _NewFile(io.BufferedWriter):
                     self.write(memoryview(buffer)[written:])
                     written = max(written - len(buffer), 0)
                 self.flush()
-            if _sync_file_range and self._unsent_bytes >= _WRITE_BACK_BYTES:
-                # The disk starts now, so that little is left to wait for. Any error is reported by the later fsync.
-                _sync_file_range(self.fileno(), ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
-                self._unsent_bytes = 0
+            if self._unsent_bytes >= _BYTES_BETWEEN_SYNCS and (not self._sync or self._sync.done()):
+                self._start_sync()
+
+    def _start_sync(self) -> None:
+        """Has the disk work meanwhile, so that little is left to wait for when the shard is published."""
+        self._await_sync()
+        pool = ThreadPoolExecutor(1, "cropfeed")
+        self._sync, self._unsent_bytes = pool.submit(os.fsync, self.fileno()), 0
+        pool.shutdown(wait=False)
+
+    def _await_sync(self) -> None:
+        """Raises its error, which the system reports only once."""
+        if self._sync:
+            self._sync.result()
 
     def close(self) -> None:
         with self._lock:
-            super().close()
+            try:
+                self._await_sync()
+            finally:
+                self._sync = None
+                super().close()
 
 
 class LocalStorage(Storage):

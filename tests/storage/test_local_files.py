@@ -1,5 +1,6 @@
 """Reading and writing files on a disk."""
 
+import errno
 import os
 
 import numpy as np
@@ -32,3 +33,14 @@ def test_a_late_thread_cannot_write_to_a_closed_file(tmp_path):
 def test_a_read_ends_with_the_file(tmp_path, start, length):
     (tmp_path / "a").write_bytes(b"abcdef")
     assert LocalStorage(str(tmp_path)).read("a", start, length) == b"abcdef"[start:][:length]
+
+
+def test_an_error_of_an_early_fsync_is_raised_and_leaves_no_file(tmp_path, monkeypatch):
+    def fail(_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr("cropfeed.storage.local._BYTES_BETWEEN_SYNCS", 2)
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match="Input/output"), LocalStorage(str(tmp_path)).create("a") as file:
+        file.writelines([b"abc"])
+    assert not list(tmp_path.iterdir())

@@ -62,7 +62,7 @@ def join_pixel_chunks(
 
 @kernel()
 def _word_at(data: NDArray[np.uint8], position: int) -> int:
-    word = 0
+    word: Any = 0
     for i in range(4):
         word = word << 8 | np.int64(data[position + i])
     return word
