@@ -23,6 +23,11 @@ def link_images(images: list[Path], folder: Path) -> None:
         os.symlink(image, folder / f"{number:06d}{image.suffix}")
 
 
+def link_ten_times(images: list[Path], folder: Path) -> None:
+    for copy in range(10):
+        link_images(images, folder / str(copy))
+
+
 def warm_page_cache(folder: Path) -> None:
     buffer = bytearray(1 << 20)
     for path in filter(Path.is_file, folder.rglob("*")):

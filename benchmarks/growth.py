@@ -8,7 +8,7 @@ from pathlib import Path
 from PIL import Image
 
 from benchmarks.children import run_python
-from benchmarks.corpus import find_folders, link_images, list_images, warm_page_cache
+from benchmarks.corpus import find_folders, link_images, link_ten_times, list_images, warm_page_cache
 from benchmarks.settings import Settings
 from benchmarks.tables import print_table
 from benchmarks.turns import Result, Score, take_turns
@@ -34,8 +34,7 @@ def _cropfeed(*arguments: object) -> Score:
 def _grow(folder: Path, scratch: Path, settings: Settings) -> None:
     """The larger source is ten folders of links to the same files."""
     images, source, out = list_images(folder), scratch / "source", scratch / "out"
-    for copy in range(10):
-        link_images(images, source / str(copy))
+    link_ten_times(images, source)
 
     def measure(case: str) -> Score:
         if "build" in case:

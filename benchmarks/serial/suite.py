@@ -2,6 +2,7 @@
 
 It is all the time of the main thread, by its CPU clock, and the time for which the worker threads hold the GIL, as
 py-spy samples it. One worker thread runs, so that none waits for the GIL, and a second core is left for py-spy.
+Nothing else may run meanwhile, because a thread that waits for a core keeps the GIL.
 """
 
 import os
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.children import PROJECT, ChildFailed, run_python
-from benchmarks.corpus import find_folders, link_images, list_images, warm_page_cache
+from benchmarks.corpus import find_folders, link_images, link_ten_times, list_images, warm_page_cache
 from benchmarks.loading.workloads import WORKLOADS
 from benchmarks.serial import turn
 from benchmarks.settings import Settings
@@ -75,8 +76,7 @@ def _build_rows(folder: Path, settings: Settings) -> list[dict[str, str]]:
     with tempfile.TemporaryDirectory(dir=settings.work) as scratch:
         sample, source = Path(scratch, "sample"), Path(scratch, "source")
         link_images(images[:1], sample)
-        for copy in range(10):
-            link_images(images, source / str(copy))
+        link_ten_times(images, source)
         for encoding in settings.chosen(ENCODINGS[:2]):
             warm_page_cache(folder)
             with tempfile.TemporaryDirectory(dir=scratch) as out:
