@@ -7,18 +7,30 @@ filtering along the rows is the same work: a weighted sum of whole vectors, with
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from cropfeed.transforms.compiling import kernel
-from cropfeed.transforms.degrade.native import FLOAT32, IMAGE, INT64, Vector, address_of, caller, offset, transposed
+from cropfeed.transforms.degrade.native import (
+    FLOAT32,
+    IMAGE,
+    INT64,
+    Vector,
+    address_of,
+    caller,
+    keep_alive,
+    offset,
+    transposed,
+)
 
 REPEAT, MIRROR, MIRROR_INSIDE = range(3)
 """What lies beyond an edge: aaa|abc, cba|abc or dcb|abc."""
 
-_LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
+_LANES = 16 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2].split(",") else 8
+"""It follows the processor that Numba compiles for, by which the cache is keyed."""
 _BYTES = 4 * _LANES
 _OUTPUTS, _VECTORS = 4, 3
 """A block of sums this large stays in registers, and each value that is loaded serves all its outputs."""
@@ -142,6 +154,7 @@ def _filter(image: Any, result: Any, tops: Any, down: Any, lefts: Any, across: A
         for value in range((new_values - 1) // _LANES * _LANES, -1, -_LANES):
             to = np.int64(result.ctypes.data) + 4 * (top * new_values + value)
             _transpose((to, 4 * new_values, sums + value * _BYTES, _BYTES))
+    keep_alive((memory, row_weights, rows, column_weights, columns))
 
 
 @kernel(forceinline=True, error_model="numpy", _nrt=False)
