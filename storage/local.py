@@ -2,22 +2,73 @@
 
 import errno
 import fcntl
+import io
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from cropfeed.storage.base import File, Folder, Storage
 from cropfeed.storage.lease import holding_lease
+from cropfeed.transforms.threads import chunked
 
 PARTIAL_SUFFIX = ".partial"
 DANGLING = "dangling"
 """The stamp of a link that leads nowhere."""
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
 """What `flock` fails with on a file system that lacks it, such as Lustre or NFS with some mount options."""
+_LONGEST_PLAIN_READ = 1 << 26
+_BUFFERS_PER_WRITE = 1024
+_BYTES_BETWEEN_SYNCS = 32 << 20
+
+
+class _NewFile(io.BufferedWriter):
+    """Its `writelines` is for shards. Any thread may call it, even while another closes the file."""
+
+    def __init__(self, file: io.FileIO) -> None:
+        super().__init__(file)
+        self._lock, self._unsent_bytes = threading.Lock(), 0
+        self._sync: Future[None] | None = None
+
+    def writelines(self, buffers: Iterable[Any], /) -> None:
+        """Writes flat buffers of bytes with one system call, and so releases the GIL once."""
+        with self._lock:
+            self.flush()
+            for part in chunked(buffers, _BUFFERS_PER_WRITE):
+                written = os.writev(self.fileno(), part)
+                self._unsent_bytes += (size := sum(map(len, part)))
+                # A write stops short at 2 GB, or just before an error.
+                for buffer in part if written < size else ():
+                    self.write(memoryview(buffer)[written:])
+                    written = max(written - len(buffer), 0)
+                self.flush()
+            if self._unsent_bytes >= _BYTES_BETWEEN_SYNCS and (not self._sync or self._sync.done()):
+                self._start_sync()
+
+    def _start_sync(self) -> None:
+        """Has the disk work meanwhile, so that little is left to wait for when the shard is published."""
+        self._await_sync()
+        pool = ThreadPoolExecutor(1, "cropfeed")
+        self._sync, self._unsent_bytes = pool.submit(os.fsync, self.fileno()), 0
+        pool.shutdown(wait=False)
+
+    def _await_sync(self) -> None:
+        """Raises its error, which the system reports only once."""
+        if self._sync:
+            self._sync.result()
+
+    def close(self) -> None:
+        with self._lock:
+            try:
+                self._await_sync()
+            finally:
+                self._sync = None
+                super().close()
 
 
 class LocalStorage(Storage):
@@ -81,6 +132,15 @@ class LocalStorage(Storage):
         return open(self.address(file.path), "rb")
 
     def read(self, path: str, start: int = 0, length: int | None = None) -> bytes:
+        # Each system call gives up the GIL, and a buffered file makes twice as many.
+        if length is not None and length <= _LONGEST_PLAIN_READ:
+            descriptor = os.open(self.address(path), os.O_RDONLY)
+            try:
+                data = os.pread(descriptor, length, start)
+            finally:
+                os.close(descriptor)
+            if len(data) == length:
+                return data
         with open(self.address(path), "rb") as file:
             file.seek(start)
             return file.read(-1 if length is None else length)
@@ -91,7 +151,7 @@ class LocalStorage(Storage):
         partial = f"{final}.{os.urandom(4).hex()}{PARTIAL_SUFFIX}"
         os.makedirs(os.path.dirname(final), exist_ok=True)
         try:
-            with open(partial, "wb") as file:
+            with _NewFile(io.FileIO(partial, "wb")) as file:
                 yield file
             os.replace(partial, final)
         finally:
