@@ -16,6 +16,7 @@ from benchmarks.corpus import list_images
 from benchmarks.loading import suite as loading
 from benchmarks.machine import CORES
 from benchmarks.papers import suite as papers
+from benchmarks.serial import suite as serial
 from benchmarks.settings import Settings
 from benchmarks.storing import suite as storing
 
@@ -28,6 +29,7 @@ SUITES: dict[str, Callable[[Settings], None]] = {
     "audit": auditing.run,
     "breadth": breadth.run,
     "growth": growth.run,
+    "serial": serial.run,
     "containers": containers.run,
     "clusters": clusters.run,
     "kills": kills.run,

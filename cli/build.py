@@ -5,8 +5,7 @@ import sys
 from importlib.util import find_spec
 from typing import Any
 
-from cropfeed.cli.display import ProgressBar, channels_text, say, say_rows, values_text
-from cropfeed.cli.loading import fits_in_memory
+from cropfeed.cli.display import ProgressBar, channels_text, fits_in_memory, say, say_rows, values_text
 from cropfeed.errors import BadExamples
 from cropfeed.loader.options import usual_crop
 from cropfeed.messages import size_text

@@ -1,5 +1,6 @@
 """Prints text that may hold users' file names, and shows how far a job is."""
 
+import os
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -85,3 +86,8 @@ def values_text(types: Mapping[str, str]) -> str:
     'id (text), ratio (float32)'
     """
     return ", ".join(f"{name} ({kind})" for name, kind in sorted(types.items()))
+
+
+def fits_in_memory(size: int) -> bool:
+    """Says whether so many bytes fit, with room left for the trainer."""
+    return size < 0.75 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

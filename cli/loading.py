@@ -1,7 +1,6 @@
 """What `cropfeed bench` and `cropfeed preview` show."""
 
 import json
-import os
 import resource
 import time
 from dataclasses import asdict, dataclass
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cropfeed import checks
-from cropfeed.cli.display import say
+from cropfeed.cli.display import fits_in_memory, say
 from cropfeed.errors import Error, explain_os_errors
 from cropfeed.loader.dataset import Dataset, mixture_of
 from cropfeed.loader.options import TrainOptions
@@ -68,11 +67,6 @@ class LoaderSpeed:
     network_bytes_per_second: float
     limit: str
     advice: str
-
-
-def fits_in_memory(size: int) -> bool:
-    """Says whether so many bytes fit, with room left for the trainer."""
-    return size < 0.75 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def _measure(data: Dataset, options: dict[str, Any], seconds: float) -> LoaderSpeed:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-import google_crc32c
+from fastcrc import crc32
 
 from cropfeed import checks
 from cropfeed.errors import Error
@@ -122,7 +122,7 @@ class BlockCache:
 
 
 def _checksum(name: bytes, content: bytes) -> int:
-    return google_crc32c.extend(google_crc32c.value(name), content)
+    return crc32.iscsi(content, crc32.iscsi(name))
 
 
 def _blocks_under(one: Range) -> list[Range]:

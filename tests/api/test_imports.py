@@ -38,6 +38,7 @@ def test_the_modules_that_everyone_may_import_depend_on_no_layer():
     ("program", "unwanted"),
     [
         ("import cropfeed.cli.main", ["apache_beam", "tensorflow", "numpy"]),
+        ("import cropfeed.cli.build", ["apache_beam", "tensorflow", "numba"]),
         ("cropfeed.open(sys.argv[1]).batches(crop=8, batch_size=2)[0]", ["apache_beam", "tensorflow"]),
     ],
 )
