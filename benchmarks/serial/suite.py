@@ -1,8 +1,9 @@
 """The share of processor time that cannot run in parallel, which says where more cores stop helping.
 
 It is all the time of the main thread, by its CPU clock, and the time for which the worker threads hold the GIL, as
-py-spy samples it. One worker thread runs, so that none waits for the GIL, and a second core is left for py-spy.
-Nothing else may run meanwhile, because a thread that waits for a core keeps the GIL.
+py-spy samples it. One worker thread runs, so that none waits for the GIL.
+A thread that waits for a core keeps the GIL meanwhile, so the samples give an upper bound. For a close one, the
+worker, the main thread and py-spy each need an idle core.
 """
 
 import os
