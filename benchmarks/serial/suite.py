@@ -2,8 +2,7 @@
 
 It is all the time of the main thread, by its CPU clock, and the time for which the worker threads hold the GIL, as
 py-spy samples it. One worker thread runs, so that none waits for the GIL.
-A thread that waits for a core keeps the GIL meanwhile, so the samples give an upper bound. For a close one, the
-worker, the main thread and py-spy each need an idle core.
+Nothing else may run meanwhile, because a thread that waits for a core keeps the GIL.
 """
 
 import os
@@ -60,7 +59,8 @@ def run(settings: Settings) -> None:
 def measure(*arguments: object) -> Shares:
     """Runs `python ARGUMENTS`, which must do its work inside `turn.measured`."""
     with tempfile.NamedTemporaryFile("r") as stacks:
-        options = ["--gil", "--threads", "--nolineno", "--format=raw", f"--rate={SAMPLES_PER_SECOND}"]
+        # Pausing the process for each sample would triple the share that is found.
+        options = ["--gil", "--nonblocking", "--threads", "--nolineno", "--format=raw", f"--rate={SAMPLES_PER_SECOND}"]
         command = [str(PY_SPY), "record", *options, f"--output={stacks.name}", "--", sys.executable]
         child = subprocess.run([*command, *map(str, arguments)], cwd=PROJECT, capture_output=True, text=True)
         found = re.search(f"{turn.MARK} (.*)", child.stdout)
