@@ -5,7 +5,6 @@ several, since a hand-over costs as much as a batch. Neither blocks, runs nor th
 """
 
 import math
-import os
 import shlex
 import warnings
 import weakref
@@ -44,7 +43,7 @@ from cropfeed.loader.settings.resolve import resolve
 from cropfeed.loader.steps import Steps
 from cropfeed.messages import printable, size_text
 from cropfeed.records.manifest import OLD_TILES
-from cropfeed.transforms.threads import usable_cores
+from cropfeed.transforms.threads import physical_memory, usable_cores
 
 _SAMPLES_PER_BLOCK = 2048
 _ENDLESS = 1 << 62
@@ -139,7 +138,7 @@ class BatchFiller:
 
     def _refuse_batches_beyond_memory(self) -> None:
         """The system would grant the memory, and kill the process when it is written."""
-        settings, memory = self.settings, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        settings, memory = self.settings, physical_memory()
         in_a_pass = self.stream.epoch_size * (settings.epochs or _ENDLESS)
         for maker, stage in zip(self._makers, settings.stages, strict=True):
             # A side that varies counts as 1, so that no batch is refused by a guess.

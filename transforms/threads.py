@@ -31,6 +31,10 @@ def usable_cores() -> int:
     return math.ceil(min(allowed, _cpu_quota(_ROOT)))
 
 
+def physical_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 @cache
 def _cpu_quota(root: Path) -> float:
     """The least quota, in cores, of this process's cgroup and those above it, in version 1 or 2."""
