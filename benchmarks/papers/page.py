@@ -1,4 +1,4 @@
-"""Reads the commands and calls of docs/papers.md, so that what is timed and tested is what the manual shows."""
+"""Reads the commands and calls of docs/papers.md, so that what is timed is what the manual shows."""
 
 import re
 import shlex
@@ -8,11 +8,7 @@ from typing import Any
 import cropfeed
 from benchmarks.children import PROJECT
 
-PAGE = (PROJECT / "docs" / "papers.md").read_text()
-# The text of an entry, by each name to which it assigns a loader.
-ENTRIES = {
-    name: entry for entry in PAGE.split("\n## ") for name in re.findall(r"(?m)^(\w+) = cropfeed\.\w+_dataset\(", entry)
-}
+PAGE = PROJECT / "docs" / "papers.md"
 
 
 @dataclass(frozen=True)
@@ -48,4 +44,5 @@ def loader_call(name: str) -> Call:
 
 
 def _block(name: str, language: str) -> str:
-    return "".join(re.findall(rf"(?ms)^```{language}\n(.*?)^```$", ENTRIES[name]))
+    (entry,) = (entry for entry in PAGE.read_text().split("\n## ") if f"\n{name} = " in entry)
+    return "".join(re.findall(rf"(?ms)^```{language}\n(.*?)^```$", entry))

@@ -6,12 +6,11 @@ import torch
 from making import save
 from oracle import same
 from paper_recipes import blind
-from paper_recipes.page import Reader
+from paper_recipes.page import ENTRIES, Reader
 from skimage import data
 
 import cropfeed
 import cropfeed.torch
-from benchmarks.papers.page import ENTRIES
 
 MODES = {"adaptive": "area", "bilinear": "bilinear", "bicubic": "bicubic"}
 PHOTO = data.astronaut()[100:220, 150:270]

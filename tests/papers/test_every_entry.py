@@ -6,8 +6,7 @@ from itertools import islice
 
 import pytest
 from oracle import same
-
-from benchmarks.papers.page import ENTRIES, PAGE
+from paper_recipes.page import ENTRIES, PAGE
 
 
 def test_no_call_on_the_page_is_missed():

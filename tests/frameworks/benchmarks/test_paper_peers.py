@@ -6,10 +6,9 @@ from itertools import islice
 import numpy as np
 import pytest
 from making import write_images
-from paper_recipes.page import Reader
+from paper_recipes.page import ENTRIES, Reader
 
 from benchmarks.papers import suite, turn
-from benchmarks.papers.page import ENTRIES
 
 
 @pytest.fixture(scope="module")

@@ -1,18 +1,35 @@
 """Runs the commands and calls of docs/papers.md, from the page's own text."""
 
+import re
+import shlex
+from dataclasses import dataclass
 from itertools import count, islice
 from pathlib import Path
 
-from making import command
+from making import ROOT, command
 from oracle import same
 
 import cropfeed
-from benchmarks.papers import page
 from paper_recipes.sources import SOURCES
 
+PAGE = (ROOT / "docs/papers.md").read_text()
+# The text of an entry, by each name to which it assigns a loader.
+ENTRIES = {
+    name: entry for entry in PAGE.split("\n## ") for name in re.findall(r"(?m)^(\w+) = cropfeed\.\w+_dataset\(", entry)
+}
 
-class Call(page.Call):
+
+def code(entry, language):
+    return "".join(re.findall(rf"(?ms)^```{language}\n(.*?)^```$", entry))
+
+
+@dataclass(frozen=True)
+class Call:
     """The arguments that the page gives a loader. A method's keywords replace some of them."""
+
+    is_training: bool
+    path: object
+    options: dict
 
     def dataset(self, **changes):
         make = cropfeed.train_dataset if self.is_training else cropfeed.eval_dataset
@@ -42,6 +59,19 @@ def part(nest, index):
     return {name: part(value, index) for name, value in nest.items()} if isinstance(nest, dict) else nest[index]
 
 
+class _Recorder:
+    """Stands in for cropfeed in the page's code, and returns a `Call` in place of a loader."""
+
+    def train_dataset(self, path, **options):
+        return Call(True, path, options)
+
+    def eval_dataset(self, path, **options):
+        return Call(False, path, options)
+
+    def __getattr__(self, name):
+        return getattr(cropfeed, name)
+
+
 class Reader:
     """Follows the page in the current folder, and builds each dataset once."""
 
@@ -49,11 +79,14 @@ class Reader:
         self._done = set()
 
     def __getitem__(self, name):
-        for arguments in page.build_commands(name):
+        for line in code(ENTRIES[name], "sh").replace("\\\n", "").splitlines():
+            program, *arguments = shlex.split(line)
             source = arguments[2]
             if not Path(source).exists():
                 SOURCES[source](Path(source))
             if tuple(arguments) not in self._done:
-                assert command(*arguments) == 0, arguments
+                assert (program, command(*arguments)) == ("cropfeed", 0), line
                 self._done.add(tuple(arguments))
-        return Call(**vars(page.loader_call(name)))
+        names = {"cropfeed": _Recorder()}
+        exec(code(ENTRIES[name], "python"), names)
+        return names[name]
