@@ -176,22 +176,20 @@ def test_archives_in_a_bucket(loose, tmp_path, gcs):
 def test_a_compressed_tar_is_read_once_for_a_build_and_its_resumption(loose, tmp_path, monkeypatch):
     files, shards = loose
     archive, out = pack(tmp_path / "a.tar.gz", files), tmp_path / "out"
-    openings, usual_open, usual_write, written = [], LocalStorage.open, write._write, []
+    openings, usual_open, usual_write = [], LocalStorage.open, write.write_shards
 
     def counting_open(self, file, whole=False):
         openings.append(file.path)
         return usual_open(self, file, whole)
 
-    def write_two(*arguments):
-        if len(written) == 2:
-            raise cropfeed.Error("Stopped.")
-        written.append(usual_write(*arguments))
-        return written[-1]
+    def write_two(plans, *others):
+        yield from usual_write(plans[:2], *others)
+        raise cropfeed.Error("Stopped.")
 
     monkeypatch.setattr(LocalStorage, "open", counting_open)
     options = PAIRED | {"input": "lq", "target": "gt"}
     with monkeypatch.context() as patch, pytest.raises(cropfeed.Error, match="Stopped"):
-        patch.setattr(write, "_write", write_two)
+        patch.setattr(write, "write_shards", write_two)
         cropfeed.build("paired", archive, out, **options)
     assert cropfeed.build("paired", archive, out, **options).shards_reused == 2
     assert cropfeed.build("paired", archive, out, **options).shards_written == 0
