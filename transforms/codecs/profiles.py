@@ -118,8 +118,13 @@ def convert_to_srgb(image: Image, profile: Profile) -> Image:
         raise BadExample(f"has {_describe(profile)}, which {option('to_srgb', True)} cannot convert; export it as sRGB")
     count = 4 if profile.channels == 4 else 3 if image.shape[2] >= 3 else 1
     colours = np.broadcast_to(image[..., :count], (*image.shape[:2], profile.channels))
-    converted = _transform(colours, profile.icc, "srgb", "rgb", image.dtype.newbyteorder("="))
+    converted = _transform(colours, profile.icc, _built_in("srgb"), "rgb", image.dtype.newbyteorder("="))
     return np.dstack([converted, image[..., count:]]) if image.shape[2] > count else converted
+
+
+def convert_floats(floats: NDArray[Any], icc: bytes, target: bytes) -> NDArray[Any]:
+    """Converts grey or RGB from one ICC profile to another. The floats may lie outside 0..1."""
+    return _transform(floats, icc, target, _SPACES[floats.shape[2]], floats.dtype).reshape(floats.shape)
 
 
 @lru_cache(64)
@@ -144,14 +149,14 @@ def _test_colours(icc: bytes) -> NDArray[Any] | None:
     cube = np.stack(np.meshgrid(_LEVELS, _LEVELS, _LEVELS, indexing="ij"), axis=-1).reshape(len(_LEVELS), -1, 3)
     values = {1: cube[..., :1], 3: cube, 4: np.dstack([~cube, 0 * cube[..., 0]])}[Profile(icc).channels]
     try:
-        lab = _transform(values, icc, "lab4", "lab", np.dtype(np.float32))
+        lab = _transform(values, icc, _built_in("lab4"), "lab", np.dtype(np.float32))
     except imagecodecs.CmsError:
         require_memory()
         return None
     return lab.reshape(*[len(_LEVELS)] * 3, 3).astype(np.float64)
 
 
-def _transform(values: Image, icc: bytes, target: str, space: str, dtype: np.dtype[Any]) -> NDArray[Any]:
+def _transform(values: Image, icc: bytes, target: bytes, space: str, dtype: np.dtype[Any]) -> NDArray[Any]:
     from imagecodecs import CMS, cms_transform
 
     # LittleCMS's optimisation interpolates in a coarse table, except for 8-bit RGB, where it is exact enough.
@@ -160,7 +165,7 @@ def _transform(values: Image, icc: bytes, target: str, space: str, dtype: np.dty
     return cms_transform(
         values[..., 0] if values.shape[2] == 1 else values,
         icc,
-        _built_in(target),
+        target,
         colorspace=_SPACES[values.shape[2]],
         planar=False,
         outcolorspace=space,

@@ -1,6 +1,7 @@
 """HEIC, AVIF, JPEG XL, JPEG 2000, TGA and OpenEXR, against what was saved and against other decoders."""
 
 import contextlib
+import inspect
 import io
 import struct
 import sys
@@ -62,6 +63,9 @@ def avif(pixels, bits=8):
 
 def jpegxl(pixels, bits=8, **options):
     settings = {"lossless": True, "effort": 1, "bitspersample": bits} | options
+    # Deep samples are tagged as linear light. Older versions of imagecodecs do that unasked, and lack the argument.
+    if bits and bits > 8 and "transfer" in inspect.signature(imagecodecs.jpegxl_encode).parameters:
+        settings["transfer"] = 8
     return bytes(imagecodecs.jpegxl_encode(pixels.squeeze(), **settings))
 
 
@@ -104,7 +108,7 @@ def test_lossless_files_give_what_was_saved_on_the_whole_range(write, bits, chan
     assert_decodes(data, pixels, keep_channels=True)
     assert_decodes(data, pixels if channels % 2 else on_white(pixels))
     assert details(data)[1:3] == (b"", 1)
-    is_linear = write is jpegxl and bits > 8  # as imagecodecs tags it
+    is_linear = write is jpegxl and bits > 8
     assert ((profile := details(data).read_profile()) is None or is_srgb(profile)) != is_linear
 
 

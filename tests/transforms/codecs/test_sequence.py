@@ -10,7 +10,7 @@ import PIL.Image
 import PIL.ImageFile
 import pytest
 import tifffile
-from test_bands import imagej, ome, pages, shaped
+from test_bands import STORED, imagej, ome, pages, shaped
 from test_decode import RGB, noise, on_white, saved, tiff, written
 
 from cropfeed.errors import BadExample
@@ -47,7 +47,8 @@ SEQUENCES = {
     "gif that restores": animated(CLIP, "GIF", disposal=2),
     "webp": animated(CLIP, "WEBP", lossless=True),
     "png": animated(CLIP, "PNG"),
-    "png that restores": animated(CLIP, "PNG", disposal=[0, 2, 0, 2, 0, 0]),
+    # Pillow 13.0 wrote this from CLIP, with disposal=[0, 2, 0, 2, 0, 0]. Pillow 13.1 writes wrong frames for that.
+    "png that restores": (STORED.parent / "restoring-frames.png").read_bytes(),
     "png with a cover": animated([RGB, *CLIP], "PNG", default_image=True),
     "tiff": tiff(CLIP, compression="zlib"),
     "tiff by pillow": animated(CLIP, "TIFF"),

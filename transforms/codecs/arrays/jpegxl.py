@@ -7,17 +7,17 @@ import ctypes
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from ctypes import POINTER, byref, c_char_p, c_size_t, c_uint32, c_void_p
+from ctypes import byref, c_char_p, c_size_t, c_uint32, c_void_p
 from typing import Any, NamedTuple
 
 import numpy as np
-from imagecodecs import _jpegxl
+from imagecodecs import CmsError, _jpegxl
 from numpy.typing import NDArray
 
 from cropfeed.transforms.codecs import colour
-from cropfeed.transforms.codecs.header import FileBytes, Layout, damaged, truncated, unknown_bands
+from cropfeed.transforms.codecs.header import FileBytes, Layout, as_damage, damaged, truncated, unknown_bands
 from cropfeed.transforms.codecs.options import Decoding
-from cropfeed.transforms.codecs.profiles import Profile, cicp_profile, embedded_profile
+from cropfeed.transforms.codecs.profiles import Profile, cicp_profile, convert_floats, embedded_profile
 
 # The decoder's statuses, of which the last four are also the events that one subscribes to.
 _SUCCESS, _NEEDS_INPUT, _NEEDS_BUFFER, _BASIC_INFO, _COLOURS, _FRAME, _IMAGE = 0, 2, 5, 0x40, 0x100, 0x400, 0x1000
@@ -35,13 +35,8 @@ class _PixelFormat(ctypes.Structure):
     _fields_ = (("channels", c_uint32), ("type", c_uint32), ("byte_order", c_uint32), ("alignment", c_size_t))
 
 
-class _ColourManager(ctypes.Structure):
-    _fields_ = tuple((f"pointer_{number}", c_void_p) for number in range(8))
-
-
 _library = ctypes.CDLL(_jpegxl.__file__)  # this also finds the functions of the libraries that it links
 _library.JxlDecoderCreate.restype = c_void_p
-_library.JxlGetDefaultCms.restype = POINTER(_ColourManager)
 
 
 class _JpegXlHeader(NamedTuple):
@@ -81,10 +76,11 @@ def read_layout(source: FileBytes, decoding: Decoding) -> Layout:
 
 def read_samples(data: bytes, decoding: Decoding) -> NDArray[Any]:
     with _decoder(data, _BASIC_INFO | _COLOURS | _IMAGE) as call:
-        header = _read_colours(call)
+        header, own_icc = _read_colours(call)
+        linear_icc, dtype = (_read_icc(call, _DECODED), "float32") if own_icc else (b"", header.dtype)
         _require(call("ProcessInput"), _NEEDS_BUFFER)
-        samples = np.empty((header.height, header.width, header.channels), header.dtype)
-        layout = _PixelFormat(header.channels, _SAMPLE_TYPES[header.dtype], 0, 0)
+        samples = np.empty((header.height, header.width, header.channels), dtype)
+        layout = _PixelFormat(header.channels, _SAMPLE_TYPES[dtype], 0, 0)
         _require(call("SetImageOutBuffer", byref(layout), c_void_p(samples.ctypes.data), c_size_t(samples.nbytes)))
         # The library would scale lossless samples in float32, which rounds some of them the wrong way.
         is_exact = header.has_original_colours and not header.exponent_bits and header.bits <= 16
@@ -93,6 +89,11 @@ def read_samples(data: bytes, decoding: Decoding) -> NDArray[Any]:
         _require(call("ProcessInput"), _IMAGE)
     if is_exact:
         samples = colour.stretch(samples, 2**header.bits - 1)
+    if own_icc:
+        colours = samples[..., : header.colours]
+        with as_damage(CmsError):
+            colours[:] = convert_floats(colours, linear_icc, own_icc)
+        samples = samples if header.exponent_bits else colour.quantise(samples, 0, 1, np.dtype(header.dtype).type)
     if header.alpha_bits and header.exponent_bits:
         return colour.from_floats_with_alpha(samples, decoding, bool(header.is_premultiplied))
     return colour.unpremultiply(samples) if header.alpha_bits and header.is_premultiplied else samples
@@ -108,12 +109,12 @@ def count_frames(data: bytes, decoding: Decoding) -> int:
 
 def read_profile(data: bytes, decoding: Decoding) -> Profile | None:
     with _decoder(data, _BASIC_INFO | _COLOURS) as call:
-        header, tags = _read_colours(call), ctypes.create_string_buffer(_ROOM)
+        (header, own_icc), tags = _read_colours(call), ctypes.create_string_buffer(_ROOM)
         if call("GetColorAsEncodedProfile", _DECODED, tags) == _SUCCESS:
             _, _, _, _, primaries, *_, transfer = _COLOUR_FIELDS.unpack_from(tags)
             if transfer in _HDR_TRANSFERS:
                 return cicp_profile(primaries, transfer)
-        return embedded_profile(_read_icc(call, _DECODED), header.colours)
+        return embedded_profile(own_icc or _read_icc(call, _DECODED), header.colours)
 
 
 @contextmanager
@@ -146,16 +147,19 @@ def _read_header(call: Any) -> _JpegXlHeader:
     return _JpegXlHeader._make(_BASIC_INFO_FIELDS.unpack_from(fields))
 
 
-def _read_colours(call: Any) -> _JpegXlHeader:
-    """Reads up to the first frame. A lossy file gives values in its own ICC profile only if it is asked to."""
+def _read_colours(call: Any) -> tuple[_JpegXlHeader, bytes]:
+    """Reads up to the first frame. Also returns a lossy file's ICC profile, to which its values must be converted.
+
+    The library gives such a file as linear sRGB, and version 0.13 fails if it is asked for the file's own profile.
+    """
     _require(call("ProcessInput"), _BASIC_INFO)
     header = _read_header(call)
     _require(call("ProcessInput"), _COLOURS)
-    if not header.has_original_colours and call("GetColorAsEncodedProfile", _ORIGINAL, None) != _SUCCESS:
-        icc = _read_icc(call, _ORIGINAL)
-        _require(call("SetCms", _library.JxlGetDefaultCms().contents))
-        _require(call("SetOutputColorProfile", None, c_char_p(icc), c_size_t(len(icc))))
-    return header
+    if header.has_original_colours or call("GetColorAsEncodedProfile", _ORIGINAL, None) == _SUCCESS:
+        return header, b""
+    if not (icc := _read_icc(call, _ORIGINAL)):
+        raise damaged("its colour profile cannot be read")
+    return header, icc
 
 
 def _read_icc(call: Any, whose: int) -> bytes:
