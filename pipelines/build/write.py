@@ -32,14 +32,14 @@ class WriteShards(JobTransform[BuildJob]):
         if not self.job.output.storage.is_remote:
             needs = AsIter(plans | step(_room_needed, self.job))
             no_room = AsSingleton(plans.pipeline | beam.Impulse() | step(_make_room, self.job, needs))
-        # Without the reshuffle, the runner would write all the shards of a range on the worker that planned them.
-        plans = plans | beam.Reshuffle()
         if self.job.is_local:
             # A cluster writes several shards at once on its workers. Here one call must do that, on its threads.
             size = _EXAMPLES_PER_CALL
-            batches = plans | beam.BatchElements(size, size, element_size_fn=_length, record_metrics=False)
+            batching = beam.BatchElements(size, size, element_size_fn=_length, record_metrics=False)
+            batches = plans | beam.Reshuffle() | batching
         else:
-            batches = plans | beam.Map(lambda plan: [plan])
+            # Without the reshuffle, the runner would write all the shards of a range on the worker that planned them.
+            batches = plans | beam.Map(lambda plan: [plan]) | beam.Reshuffle()
         written = batches | step(_write_shards, self.job, self.threads, no_room, tags=("counts",))
         return written.main, written.counts
 
