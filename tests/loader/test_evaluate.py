@@ -59,6 +59,7 @@ def test_tiles_give_the_result_of_the_whole_image(x2, tile, overlap, stride):
 
 
 def test_a_keras_model_runs_for_inference_whole_and_in_tiles(x2):
+    keras.utils.set_random_seed(0)
     layers = [
         keras.layers.Conv2D(4, 3, padding="same"),
         keras.layers.Dropout(0.9),

@@ -13,6 +13,7 @@ MIRRORED = """
 import json, sys, keras, cropfeed, tensorflow as tf
 (processor,) = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(processor, [tf.config.LogicalDeviceConfiguration()] * 2)
+keras.utils.set_random_seed(0)
 keras.mixed_precision.set_global_policy("mixed_float16")
 strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 options = dict(crop=8, batch_size=4, epochs=4, dtype="float16")
