@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any, TextIO
 
 from cropfeed.messages import for_command, printable
-from cropfeed.transforms.threads import physical_memory
+from cropfeed.transforms.threads import usable_memory
 
 
 def say(*lines: str, stream: TextIO | None = None) -> None:
@@ -90,4 +90,4 @@ def values_text(types: Mapping[str, str]) -> str:
 
 def fits_in_memory(size: int) -> bool:
     """Says whether so many bytes fit, with room left for the trainer."""
-    return size < 0.75 * physical_memory()
+    return size < 0.75 * usable_memory()

@@ -5,7 +5,6 @@ which also leaves the cache to the trainer. And 16 pixels are converted at a tim
 Tiles are decoded just before their sample is written, so that their pixels never leave the cache.
 """
 
-from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -16,12 +15,13 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from cropfeed.transforms.compiling import kernel
+from cropfeed.transforms.native_calls import address_of, caller, keep_alive
 
 COLUMNS = 7
-ADDRESS, ROW_BYTES, ITEMSIZE, FLIPS, IS_PENDING, DECODER, JOB = range(COLUMNS)
+ADDRESS, ROW_BYTES, ITEMSIZE, FLIPS, DECODER, JOB, CANVAS_BYTES = range(COLUMNS)
 """The columns of a table of crops. A crop starts at ADDRESS, and its values have ITEMSIZE bytes: 4 means float32.
 
-If a crop IS_PENDING, its pixels are there only once DECODER has been called with JOB, as `PendingDecoding` describes.
+A crop that has CANVAS_BYTES is pending: it has yet to be decoded, as `PendingDecoding` describes.
 """
 HFLIP, VFLIP, TRANSPOSE, BGR = 1, 2, 4, 8
 """The bits of FLIPS, applied in this order. BGR swaps red and blue."""
@@ -37,6 +37,8 @@ _I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _copy = types.ExternalFunction("memcpy", types.intp(types.intp, types.intp, types.intp))
 _SOURCE_TYPES = {1: _I8, 2: _I16, 4: ir.FloatType()}
+_SIGNATURE = types.boolean(types.int64, types.int64, types.int64, types.int64[:, ::1], types.float32[:, :, ::1])
+call_crop_kernel = caller(_SIGNATURE)
 OUTPUT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "uint8": 1, "uint16": 2}
 
 
@@ -81,11 +83,36 @@ def _prefetch(_context: Any, _address: Any) -> Any:
 
 
 @intrinsic
-def _decode(_context: Any, _decoder: Any, _job: Any) -> Any:
+def _decode(_context: Any, _decoder: Any, _job: Any, _canvas: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.call(_at(builder, arguments[0], ir.FunctionType(_I64, [_I64])), arguments[1:])
+        return builder.call(_at(builder, arguments[0], ir.FunctionType(_I64, [_I64, _I64])), arguments[1:])
 
-    return types.int64(types.int64, types.int64), generate
+    return types.int64(*[types.int64] * 3), generate
+
+
+@kernel()
+def room_for_canvases(crops: np.ndarray, at_once: int) -> np.ndarray:
+    """Returns memory in which any `at_once` of the crops can be decoded. Keep it alive while they are used."""
+    largest = 0
+    for crop in range(len(crops)):
+        largest = max(largest, crops[crop, CANVAS_BYTES])
+    return np.empty(at_once * largest + _CACHE_LINE, np.uint8)
+
+
+@kernel()
+def decode_pending(crops: np.ndarray, room: np.ndarray, decoded: np.ndarray) -> bool:
+    """Copies the first rows of a table to `decoded`, and decodes the pending ones. Says whether they were sound."""
+    canvas = (np.int64(room.ctypes.data) | _CACHE_LINE - 1) + 1
+    for crop in range(len(decoded)):
+        for column in range(COLUMNS):
+            decoded[crop, column] = crops[crop, column]
+        size = crops[crop, CANVAS_BYTES]
+        if size:
+            if not _decode(crops[crop, DECODER], crops[crop, JOB], canvas):
+                return False
+            decoded[crop, ADDRESS], decoded[crop, CANVAS_BYTES] = canvas + crops[crop, ADDRESS], 0
+            canvas += size
+    return True
 
 
 @intrinsic
@@ -280,8 +307,8 @@ _VARIANTS: dict[str, Variant] = {}
 
 
 @cache
-def crop_kernel(variant: Variant) -> Callable[[int, int, int, np.ndarray, np.ndarray], bool]:
-    """Returns `fill(out, height, width, crops, factors)`, which says whether every pending crop could be decoded.
+def crop_kernel(variant: Variant) -> int:
+    """Returns the address of `fill(out, height, width, crops, factors)`, which says if the pending crops were sound.
 
     It writes the batch at the 64-byte aligned address `out`, but for the crops that are another variant's.
     `factors` is float32 (channels, 3, LANES): gain, the gain's rounding error, and bias, for each vector.
@@ -304,41 +331,40 @@ def crop_kernel(variant: Variant) -> Callable[[int, int, int, np.ndarray, np.nda
         rows_at_once = max(1, _SCRATCH_BYTES // (row_bytes * planes))
         plane_bytes = (rows_at_once * row_bytes + LANES * out_pixel) | _CACHE_LINE
         scratch = np.empty(plane_bytes * planes, np.uint8)
+        room, own = room_for_canvases(crops, np.int64(parts)), np.empty((parts, COLUMNS), np.int64)
         for sample in range(len(crops) // parts):
             first = sample * parts
             if crops[first, ITEMSIZE] != itemsize or crops[first, FLIPS] & BGR != bgr:
                 continue
-            for crop in range(first, first + parts):
-                if crops[crop, IS_PENDING] and not _decode(crops[crop, DECODER], crops[crop, JOB]):
-                    _finish_streaming()
-                    return False
-            start, down, across, flips = 0, crops[first, ROW_BYTES], pixel, crops[first, FLIPS]
+            if not decode_pending(crops[first:], room, own):
+                _finish_streaming()
+                return False
+            start, down, across, flips = 0, own[0, ROW_BYTES], pixel, own[0, FLIPS]
             rows, columns = (width, height) if flips & TRANSPOSE else (height, width)
             for part in range(parts if sample == 0 and flips else 0):
                 for row in range(rows):
                     for offset in range(0, columns * pixel, _CACHE_LINE):
-                        _prefetch(crops[part, ADDRESS] + row * down + offset)
+                        _prefetch(own[part, ADDRESS] + row * down + offset)
             if flips & HFLIP:
                 start, across = start + (columns - 1) * across, -across
             if flips & VFLIP:
                 start, down = start + (rows - 1) * down, -down
             if flips & TRANSPOSE:
                 down, across = across, down
-            following, table = (
-                min(first + parts, len(crops) - parts),
-                np.int64(crops.ctypes.data) + _TABLE_ROW_BYTES * first,
-            )
-            ahead_step = crops[following, ROW_BYTES]
+            following, table = min(first + parts, len(crops) - parts), np.int64(own.ctypes.data)
+            # A pending crop has no address yet, and its decoder prefetches for itself.
+            ahead = own if crops[following, CANVAS_BYTES] else crops[following:]
+            ahead_step = ahead[0, ROW_BYTES]
             waiting = 0
             for row in range(height):
                 out_row = out + (sample * planes * height + row) * row_bytes
                 line = np.int64(scratch.ctypes.data) + waiting * row_bytes
                 for part in range(parts):
-                    _prefetch(crops[following + part, ADDRESS] + row * ahead_step + width * pixel - 1)
+                    _prefetch(ahead[part, ADDRESS] + row * ahead_step + width * pixel - 1)
                 for column in range(0, width, LANES):
                     for part in range(parts):
                         for offset in range(0, LANES * pixel, _CACHE_LINE):
-                            _prefetch(crops[following + part, ADDRESS] + row * ahead_step + column * pixel + offset)
+                            _prefetch(ahead[part, ADDRESS] + row * ahead_step + column * pixel + offset)
                     at = max(min(column, width - LANES), 0)
                     source = (start + row * down + at * across, across, width - 1, table)
                     if is_direct:
@@ -368,8 +394,18 @@ def crop_kernel(variant: Variant) -> Callable[[int, int, int, np.ndarray, np.nda
                         _copy_rows(place, rows_start, waiting * row_bytes, streams)
                     waiting = 0
         _finish_streaming()
+        keep_alive((room, own))
         return True
 
     # Each variant gets cache files of its own: processes that compile two variants into one index can mix them up.
     fill.__qualname__ = f"fill_{name}"
-    return kernel("boolean(int64, int64, int64, int64[:, ::1], float32[:, :, ::1])")(fill)
+    return address_of(kernel()(fill), _SIGNATURE)
+
+
+@kernel()
+def run_crop_kernels(calls: tuple[Any, ...]) -> bool:
+    """Each call is the address of a kernel and its arguments. One trip from Python releases the GIL only once."""
+    for call in calls:  # noqa: SIM110
+        if not call_crop_kernel(call[0], call[1:]):
+            return False
+    return True

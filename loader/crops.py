@@ -5,6 +5,7 @@ crop, whose columns are named in crop_kernel.py.
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,22 +14,24 @@ from numpy.typing import ArrayLike
 from cropfeed.errors import Error
 from cropfeed.loader.crop_kernel import (
     ADDRESS,
+    CANVAS_BYTES,
     COLUMNS,
     DECODER,
     FLIPS,
-    IS_PENDING,
     ITEMSIZE,
     JOB,
     LANES,
     ROW_BYTES,
     Variant,
     crop_kernel,
+    run_crop_kernels,
 )
 from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.outputs import WHITE, ArraySpec, ImageFormat, numpy_dtype
 from cropfeed.loader.sampling.samples import Samples
 from cropfeed.records.crops import CropPixels, crops_of
 from cropfeed.records.memory import BufferPool
+from cropfeed.records.reader import SplitReader
 
 
 def crop_table(addresses: np.ndarray, row_bytes: ArrayLike, itemsize: ArrayLike, flips: ArrayLike) -> np.ndarray:
@@ -41,11 +44,11 @@ def _place(table: np.ndarray, which: slice | np.ndarray, pixels: CropPixels) -> 
     """Enters into some rows of a table where their pixels are."""
     table[which, ADDRESS], table[which, ROW_BYTES] = pixels.addresses, pixels.row_bytes
     if pixels.pending:
-        table[which, IS_PENDING], table[which, DECODER], table[which, JOB] = True, *pixels.pending
+        table[which, DECODER], table[which, JOB], table[which, CANVAS_BYTES] = pixels.pending
 
 
 class DecodingFailed(Exception):
-    """A pending crop is damaged. Reading it again without a window mends it, or raises an error that names it."""
+    """A pending crop is damaged. Reading it again with `decoded` mends it, or raises an error that names it."""
 
 
 class LoadedCrops(NamedTuple):
@@ -65,30 +68,62 @@ class LoadedCrops(NamedTuple):
 
 
 class CropReader:
-    """Reads one stored role of a block of samples, a few at a time, for all the outputs that come from it."""
+    """Reads one stored role of a block of samples, a few at a time, for all the outputs that come from it.
+
+    With `pending`, tiles are left for the batch's kernel to decode.
+    """
 
     def __init__(
-        self, mixture: Mixture, role: str, samples: Samples, frames: slice | list[int], boxes: np.ndarray
+        self,
+        mixture: Mixture,
+        role: str,
+        samples: Samples,
+        frames: slice | list[int],
+        pending: bool,
+        boxes: np.ndarray,
     ) -> None:
-        self._mixture, self._role, self._boxes = mixture, role, boxes
-        rows = samples.rows[:, frames]
+        self._splits, self._role, self._boxes, self._pending = mixture.splits, role, boxes, pending
+        self._channels, rows = mixture.manifest.channels[role], samples.rows[:, frames]
         self._frames = rows.shape[1]
         self._crops = crops_of(rows.ravel(), role, boxes.repeat(self._frames, axis=0))
         self._datasets = samples.datasets.repeat(self._frames)
         nowhere = np.zeros(len(self._crops), np.int64)
         self._table = crop_table(nowhere, 0, self._crops["itemsize"], samples.flips.repeat(self._frames))
+        self._block: LoadedCrops | None = None
+        """Where reading only finds addresses, all are found at once. That leaves a batch almost no Python to run."""
+        if all(split.only_finds(self._crops[ours], pending) for split, ours in self._by_split(slice(None))):
+            # Damage is reported with the batch that it concerns.
+            with suppress(Error):
+                self._block = self._read(slice(0, len(boxes)), pending)
 
-    def read(self, part: slice, window: int | None = None) -> LoadedCrops:
-        """Reads a part of the samples. With a `window`, tiles are left for a `BatchWriter` of that window to decode."""
+    def _by_split(self, crops: slice) -> list[tuple[SplitReader, slice | np.ndarray]]:
+        if len(self._splits) == 1:
+            return [(self._splits[0], slice(None))]
+        datasets = self._datasets[crops]
+        return [(self._splits[number], datasets == number) for number in np.unique(datasets)]
+
+    def read(self, part: slice, decoded: bool = False) -> LoadedCrops:
+        """Reads a part of the samples. With `decoded`, no crop is left pending."""
+        if self._block and not decoded:
+            return LoadedCrops(self._block.table[part], self._boxes[part], self._channels, self._block.owner)
+        return self._read(part, self._pending and not decoded)
+
+    def _read(self, part: slice, pending: bool) -> LoadedCrops:
         each = slice(part.start * self._frames, part.stop * self._frames)
-        crops, table, splits = self._crops[each], self._table[each].copy(), self._mixture.splits
-        owners = []
-        for number in np.unique(self._datasets[each]) if len(splits) > 1 else [0]:
-            ours = self._datasets[each] == number if len(splits) > 1 else slice(None)
-            owners.append(splits[number].read_crops(crops[ours], self._role, window))
+        crops, table, owners = self._crops[each], self._table[each].copy(), []
+        for split, ours in self._by_split(each):
+            owners.append(split.read_crops(crops[ours], self._role, pending))
             _place(table, ours, owners[-1])
-        channels = self._mixture.manifest.channels[self._role]
-        return LoadedCrops(table.reshape(-1, self._frames, COLUMNS), self._boxes[part], channels, owners)
+        return LoadedCrops(table.reshape(-1, self._frames, COLUMNS), self._boxes[part], self._channels, owners)
+
+
+KernelCall = tuple[int, int, int, int, np.ndarray, np.ndarray]
+
+
+def run_calls(calls: list[KernelCall]) -> None:
+    """Raises `DecodingFailed` if a pending crop is damaged."""
+    if calls and not run_crop_kernels(tuple(calls)):
+        raise DecodingFailed
 
 
 class BatchWriter:
@@ -105,11 +140,10 @@ class BatchWriter:
         self._frames, self._has_time = frames, form.stack == "time"
         # Frames on the last axis are interleaved. Otherwise one simply follows the other.
         parts = 1 if self._has_time or self._planar else frames or 1
-        self.window = parts
-        """The number of consecutive crops that the kernel needs in memory at once."""
         has_planes = self._planar and channels > 1
         self._pool = BufferPool()
-        self._kernels = []
+        self.kernels: list[tuple[int, np.ndarray]] = []
+        """The address of each kernel, and its factors."""
         if channels % len(form.levels[0]):
             raise Error(f"normalize has statistics for {len(form.levels[0])} channels, but the images have {channels}.")
         # For each lane of each vector that the kernel writes, the channel that it holds.
@@ -124,7 +158,7 @@ class BatchWriter:
             factors = np.stack([gain, gain - gain.astype(np.float32), low], axis=1).astype(np.float32)
             for swaps in sorted({False, bgr}):
                 variant = Variant(channels, itemsize, form.dtype, has_planes, copies, form.streams, parts, swaps)
-                self._kernels.append((crop_kernel(variant), factors))
+                self.kernels.append((crop_kernel(variant), factors))
 
     def _shape(self, count: int | None, frames: int | None, height: int | None, width: int | None) -> tuple[Any, ...]:
         time, channels = ((frames,), self._channels) if self._has_time else ((), self._channels * (frames or 1))
@@ -137,16 +171,23 @@ class BatchWriter:
         """Returns a batch with undefined content, and its address."""
         return self._pool.take(self._shape(count, self._frames, height, width), self._dtype)
 
-    def write_at(self, address: int, crops: np.ndarray, height: int, width: int) -> None:
-        """Raises `DecodingFailed` if a pending crop is damaged."""
+    def _calls(self, address: int, crops: np.ndarray, height: int, width: int) -> list[KernelCall]:
         table = np.ascontiguousarray(crops).reshape(-1, COLUMNS)
-        for kernel, factors in self._kernels:
-            if not kernel(address, height, width, table, factors):
-                raise DecodingFailed
+        return [(kernel, address, height, width, table, factors) for kernel, factors in self.kernels]
 
-    def write(self, crops: np.ndarray, height: int, width: int) -> np.ndarray:
+    def write_at(self, address: int, crops: np.ndarray, height: int, width: int) -> None:
+        run_calls(self._calls(address, crops, height, width))
+
+    def write_later(self, calls: list[KernelCall], crops: np.ndarray, height: int, width: int) -> np.ndarray:
+        """Returns a batch that is written when `calls` are run. The crops must stay in memory until then."""
         frames = self._frames or crops.shape[1]
         shape = self._shape(crops.size // (COLUMNS * frames), frames, height, width)
         batch, address = self._pool.take(shape, self._dtype)
-        self.write_at(address, crops, height, width)
+        calls += self._calls(address, crops, height, width)
+        return batch
+
+    def write(self, crops: np.ndarray, height: int, width: int) -> np.ndarray:
+        calls: list[KernelCall] = []
+        batch = self.write_later(calls, crops, height, width)
+        run_calls(calls)
         return batch

@@ -1,14 +1,17 @@
 """Makes inputs from target crops by a chain of degradations, and the other outputs that a chain provides."""
 
+from collections.abc import Collection
 from functools import partial
 
 import numpy as np
 
 from cropfeed.errors import Error
-from cropfeed.loader.crops import BatchWriter, LoadedCrops, crop_table
+from cropfeed.loader.crops import BatchWriter, DecodingFailed, LoadedCrops, crop_table
 from cropfeed.loader.degrade_kernel import (
-    CROP_KERNEL,
+    DAMAGED,
+    WRONG_SIZE,
     BatchSink,
+    DegradedInput,
     FrameSource,
     StoredSink,
     degrade_batch,
@@ -24,7 +27,6 @@ from cropfeed.loader.settings import LoaderSettings
 from cropfeed.records.memory import BufferPool
 from cropfeed.transforms.degrade import program
 from cropfeed.transforms.degrade.chain import Chain, Draws
-from cropfeed.transforms.degrade.native import address_of
 from cropfeed.transforms.degrade.noise import GaussianNoise
 from cropfeed.transforms.degrade.python_steps import PendingFrame, finish
 from cropfeed.transforms.random import derive
@@ -45,8 +47,8 @@ def noise_map_format(form: ImageFormat) -> ImageFormat:
 
 def _kernels_of(writer: BatchWriter) -> tuple[np.ndarray, np.ndarray]:
     """Returns the addresses of a writer's kernels, and their factors."""
-    kernels, factors = zip(*writer._kernels, strict=True)
-    return np.array([address_of(kernel, CROP_KERNEL) for kernel in kernels]), np.stack(factors)
+    kernels, factors = zip(*writer.kernels, strict=True)
+    return np.array(kernels), np.stack(factors)
 
 
 class _FloatOutput:
@@ -99,7 +101,7 @@ class Degrader:
     def learn_shape(self, crops: LoadedCrops, samples: Samples, draws: Draws) -> None:
         """Learns the shape of an input from the first sample, so that a wrong function fails before training."""
         settings, first, self._target_size = self._settings, slice(0, 1), samples.served_size(0)
-        source, buffers = self._source(crops, samples, first, draws, self._target_size)
+        source, buffers = self._source(crops, samples, first, [draws], self._target_size)
         self._shape = self._degraded(source, draws, 0, range(1), buffers, _NO_SINK)[0].image.shape
         if settings.scale not in (1, self._stored_scale) and self._shape[:2] == self._target_size:
             raise Error(
@@ -113,11 +115,19 @@ class Degrader:
         return self._writers.get(name, self._input.writer).spec(None, *(size if is_size_fixed else (None, None)))
 
     def make(
-        self, crops: LoadedCrops, samples: Samples, part: slice, is_size_fixed: bool, draws: Draws, extras: bool = True
+        self,
+        crops: LoadedCrops,
+        samples: Samples,
+        part: slice,
+        fixed_size: tuple[int, int] | None,
+        draws: dict[str, Draws],
     ) -> dict[str, np.ndarray]:
-        """Returns "input" and, with `extras`, what it `provides`, for a `part` of the samples whose crops are given."""
-        count, size = len(crops.table), samples.served_size(part.start)
-        source, buffers = self._source(crops, samples, part, draws, size)
+        """Makes an input by each of `draws`, for a `part` of the samples whose crops are given.
+
+        With the one called "input", it also makes what it `provides`.
+        """
+        count, size, extras = len(crops.table), fixed_size or samples.served_size(part.start), "input" in draws
+        source, buffers = self._source(crops, samples, part, draws.values(), size)
         arrays, targets, stored = {}, _NO_SINK, _NOT_STORED
         if extras and self._sharpens:
             arrays["target"], targets = self._target.allocate(count, *size)
@@ -125,27 +135,33 @@ class Degrader:
             batch, address = self._writers[self._stored_name].allocate(count, *size)
             arrays[self._stored_name], stored = batch, StoredSink(address, batch.strides[0], *self._stored)
         if self.chain.python_steps:
-            arrays["input"], input_size = self._make_in_python(source, draws, part, buffers, targets, is_size_fixed)
+            for name, own in draws.items():
+                sink = targets if name == "input" else _NO_SINK
+                arrays[name], input_size = self._make_in_python(source, own, part, buffers, sink, bool(fixed_size))
             for sample in range(count if stored.frames else 0):
                 write_stored(stored, source, sample)
         else:
-            input_size = (size[0] // self._shrinks_by, size[1] // self._shrinks_by)
-            arrays["input"], inputs = self._input.allocate(count, *input_size)
-            programs = (draws.programs, draws.seeds, draws.bounds[part.start * draws.frames :], draws.scale)
-            if not degrade_batch(source, self._runner, programs, buffers, inputs, targets, stored):
+            input_size, inputs = (size[0] // self._shrinks_by, size[1] // self._shrinks_by), []
+            for name, own in draws.items():
+                arrays[name], sink = self._input.allocate(count, *input_size)
+                bounds = own.bounds[part.start * own.frames :]
+                inputs.append(DegradedInput(own.margins[0, part], bounds, own.programs, own.seeds, sink))
+            end = degrade_batch(source, self._runner, self._settings.scale, buffers, tuple(inputs), targets, stored)
+            if end == DAMAGED:
+                raise DecodingFailed
+            if end == WRONG_SIZE:
                 raise Error("degrade does not always end at the input's size. End it with cropfeed.Resize().")
         if extras and "noise_map" in self._writers:
-            arrays["noise_map"] = self._noise_map(draws, part, *input_size)
+            arrays["noise_map"] = self._noise_map(draws["input"], part, *input_size)
         return arrays
 
     def _source(
-        self, crops: LoadedCrops, samples: Samples, part: slice, draws: Draws, size: tuple[int, int]
+        self, crops: LoadedCrops, samples: Samples, part: slice, draws: Collection[Draws], size: tuple[int, int]
     ) -> tuple[FrameSource, np.ndarray]:
         """Also returns buffers that are large enough for the frames at every step."""
-        largest = [draws.largest_size * (side + 2 * draws.widest_margin) for side in size]
+        largest = [max(one.largest_size * (side + 2 * one.widest_margin) for one in draws) for side in size]
         buffers, _ = self._pool.take(program.buffer_shape(largest, self._channels), _FLOAT)
-        source = FrameSource(crops.table, crops.boxes, samples.boxes[part], draws.margins[0, part], *self._reader)
-        return source, buffers
+        return FrameSource(crops.table, crops.boxes, samples.boxes[part], *self._reader), buffers
 
     def _make_in_python(
         self,
@@ -180,7 +196,7 @@ class Degrader:
         for sample in group:
             for number in range(draws.frames):
                 frame = PendingFrame(draws, (first + sample) * draws.frames + number)
-                read_frame(source, sample, number, buffers, frame.state)
+                read_frame(source, sample, number, draws.margins[0, first + sample], buffers, frame.state)
                 frame.run(buffers, keeps_target=targets.first <= number < targets.first + targets.frames)
                 if targets.frames:
                     write_target(targets, sample, number, buffers, self._channels)

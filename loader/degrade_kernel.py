@@ -3,16 +3,27 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import types
 
-from cropfeed.loader.crop_kernel import ADDRESS, COLUMNS, FLIPS, HFLIP, ITEMSIZE, ROW_BYTES, TRANSPOSE, VFLIP
+from cropfeed.loader.crop_kernel import (
+    ADDRESS,
+    COLUMNS,
+    FLIPS,
+    HFLIP,
+    ITEMSIZE,
+    ROW_BYTES,
+    TRANSPOSE,
+    VFLIP,
+    call_crop_kernel,
+    decode_pending,
+    room_for_canvases,
+)
 from cropfeed.transforms.compiling import kernel
 from cropfeed.transforms.degrade import program
-from cropfeed.transforms.degrade.native import caller
 from cropfeed.transforms.degrade.program import TARGET_BUFFER, call_program
+from cropfeed.transforms.native_calls import keep_alive
 
-CROP_KERNEL = types.boolean(types.int64, types.int64, types.int64, types.int64[:, ::1], types.float32[:, :, ::1])
-_call_crop_kernel = caller(CROP_KERNEL)
+DONE, DAMAGED, WRONG_SIZE = range(3)
+"""How a batch can end."""
 
 
 class FrameSource(NamedTuple):
@@ -22,7 +33,6 @@ class FrameSource(NamedTuple):
     loaded: np.ndarray
     """The boxes that the table points to. They hold each crop with as much of its margin as the image has."""
     boxes: np.ndarray
-    margins: np.ndarray
     kernels: np.ndarray
     factors: np.ndarray
     channels: int
@@ -41,6 +51,16 @@ class BatchSink(NamedTuple):
     frames: int
     window: np.ndarray
     """Room for a sample's frames, if there are several."""
+
+
+class DegradedInput(NamedTuple):
+    """The parts of a `Draws` that make one input, from the batch's first sample on, and where that input goes."""
+
+    margins: np.ndarray
+    bounds: np.ndarray
+    programs: np.ndarray
+    seeds: np.ndarray
+    sink: BatchSink
 
 
 class StoredSink(NamedTuple):
@@ -66,13 +86,13 @@ def write_stored(sink: Any, source: Any, sample: int) -> None:
     height, width = (box[3], box[2]) if source.table[sample, 0, FLIPS] & TRANSPOSE else (box[2], box[3])
     for number in range(len(sink.kernels)):
         to = sink.address + sample * sink.sample_bytes
-        _call_crop_kernel(sink.kernels[number], (to, height, width, crops, sink.factors[number]))
+        call_crop_kernel(sink.kernels[number], (to, height, width, crops, sink.factors[number]))
 
 
 @kernel(error_model="numpy")
-def read_frame(source: Any, sample: int, frame: int, buffers: Any, state: Any) -> None:
+def read_frame(source: Any, sample: int, frame: int, margin: int, buffers: Any, state: Any) -> None:
     """Puts an augmented crop with its margin into the first buffer, and sets the state for its program."""
-    (samples, frames, _), channels, margin = source.table.shape, source.channels, source.margins[sample]
+    (samples, frames, _), channels = source.table.shape, source.channels
     crops, around = np.empty((2, COLUMNS), np.int64), np.empty((2, 3), np.int64)
     # The second crop is the next one. With no itemsize it is not written, but fetched into the cache.
     ahead = min(sample * frames + frame + 1, samples * frames - 1)
@@ -92,7 +112,7 @@ def read_frame(source: Any, sample: int, frame: int, buffers: Any, state: Any) -
     is_whole = (rows, columns) == (height, width)
     for number in range(len(source.kernels)):
         to = np.int64(buffers[0 if is_whole else 1].ctypes.data)
-        _call_crop_kernel(source.kernels[number], (to, rows, columns, crops, source.factors[number]))
+        call_crop_kernel(source.kernels[number], (to, rows, columns, crops, source.factors[number]))
     if not is_whole:
         _mirror(buffers[1], buffers[0], (top, rows, height), (left, columns, width), channels)
     state[program.POSITION], state[program.CHANNELS], state[program.MARGIN] = -1, channels, margin
@@ -138,7 +158,7 @@ def write_frame(sink: Any, sample: int, frame: int, values: Any) -> None:
             crops[number, ADDRESS] = start + 4 * number * len(values)
             crops[number, ROW_BYTES], crops[number, ITEMSIZE] = 4 * len(values) // sink.height, 4
         to = sink.address + sample * sink.sample_bytes
-        _call_crop_kernel(sink.kernel, (to, sink.height, sink.width, crops, sink.factors))
+        call_crop_kernel(sink.kernel, (to, sink.height, sink.width, crops, sink.factors))
 
 
 @kernel(error_model="numpy")
@@ -147,22 +167,26 @@ def write_target(sink: Any, sample: int, frame: int, buffers: Any, channels: int
 
 
 @kernel(error_model="numpy")
-def degrade_batch(source: Any, runner: int, draws: Any, buffers: Any, inputs: Any, targets: Any, stored: Any) -> bool:
-    """Says whether every input came out at the batch's size. `runner` is the address of `run_program`.
-
-    `draws` has the `programs`, `seeds`, `bounds` and `scale` of a `Draws`, with the bounds from the first sample on.
-    """
-    (samples, frames, _), (programs, seeds, bounds, scale) = source.table.shape, draws
-    state = np.empty(program.STATE, np.int64)
+def degrade_batch(given: Any, runner: int, scale: int, buffers: Any, inputs: Any, targets: Any, stored: Any) -> int:
+    """`runner` is the address of `run_program`. `inputs` is a tuple of `DegradedInput`. The first makes `targets`."""
+    (samples, frames, _), state = given.table.shape, np.empty(program.STATE, np.int64)
+    source = FrameSource(given.table.copy(), given.loaded, given.boxes, given.kernels, given.factors, given.channels)
+    room = room_for_canvases(source.table.reshape(-1, COLUMNS), frames)
     for sample in range(samples):
-        for frame in range(frames):
-            read_frame(source, sample, frame, buffers, state)
-            start, end = bounds[sample * frames + frame], bounds[sample * frames + frame + 1]
-            keeps_target = targets.first <= frame < targets.first + targets.frames
-            image = call_program(runner, (buffers, state, programs[start:end], seeds[start:end], scale, keeps_target))
-            if image.shape[:2] != (inputs.height, inputs.width):
-                return False
-            write_frame(inputs, sample, frame, image.reshape(-1))
-            write_target(targets, sample, frame, buffers, source.channels)
+        if not decode_pending(source.table[sample], room, source.table[sample]):
+            return DAMAGED
+        for number, (margins, bounds, programs, seeds, sink) in enumerate(inputs):
+            for frame in range(frames):
+                read_frame(source, sample, frame, margins[sample], buffers, state)
+                start, end = bounds[sample * frames + frame], bounds[sample * frames + frame + 1]
+                keeps_target = number == 0 and targets.first <= frame < targets.first + targets.frames
+                steps = (programs[start:end], seeds[start:end], scale, keeps_target)
+                image = call_program(runner, (buffers, state, *steps))
+                if image.shape[:2] != (sink.height, sink.width):
+                    return WRONG_SIZE
+                write_frame(sink, sample, frame, image.reshape(-1))
+                if keeps_target:
+                    write_target(targets, sample, frame, buffers, source.channels)
         write_stored(stored, source, sample)
-    return True
+    keep_alive(room)
+    return DONE

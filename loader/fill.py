@@ -5,19 +5,22 @@ several, since a hand-over costs as much as a batch. Neither blocks, runs nor th
 """
 
 import math
+import os
 import shlex
+import threading
 import warnings
-import weakref
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from cropfeed import checks
 from cropfeed.errors import Error
-from cropfeed.loader.crop_kernel import OUTPUT_BYTES
 from cropfeed.loader.making import Make, Maker
 from cropfeed.loader.making.images import ImageMaker
 from cropfeed.loader.making.labels import LabelMaker, value_names
@@ -36,34 +39,17 @@ from cropfeed.loader.outputs import (
     ImageFormat,
     numpy_dtype,
 )
+from cropfeed.loader.parallelism import choose_parallelism
 from cropfeed.loader.sampling.samples import Outline
 from cropfeed.loader.sampling.stream import SampleStream
 from cropfeed.loader.settings import LoaderSettings, Stage
 from cropfeed.loader.settings.resolve import resolve
 from cropfeed.loader.steps import Steps
 from cropfeed.messages import printable, size_text
-from cropfeed.records.manifest import OLD_TILES
-from cropfeed.transforms.threads import physical_memory, usable_cores
+from cropfeed.transforms.threads import usable_memory
 
-_SAMPLES_PER_BLOCK = 2048
 _ENDLESS = 1 << 62
-_THREADS_THAT_COPY = 4
-"""More threads would only wait for memory."""
-_THREADS_THAT_UNPACK = 6
-"""Tiles take about half as long again as a copy, so this many threads write as much."""
-_THREADS_THAT_COMPUTE = 32
-_THREADS_THAT_WAIT = 12
-"""These wait for a network. Each asks for all the bytes of its coming batches at once."""
-_FEWEST_THREADS = 2
-_BYTES_IN_FLIGHT = 160_000_000
-_RUNS_WAITING = 3
-"""Beside the runs being made, one is ready, one is being served, and TensorFlow has yet to let go of one."""
-_SAMPLES_PER_RUN = {"raw": 2048, "tiles": 1024, OLD_TILES: 32, "source": 1}
-"""Runs are shorter where a sample takes more work, since a long run would delay the first batch and the exit."""
-_SLOW_SAMPLES_PER_RUN = 64
-"""This holds for samples that are degraded, transformed, resized or fetched."""
-_GUESSED_SIDE = 2048
-_GUESSED_FRAMES = 100
+_BLOCKS_KEPT = 3
 
 
 class _PlannedBlock(NamedTuple):
@@ -71,6 +57,18 @@ class _PlannedBlock(NamedTuple):
     seeds: np.ndarray
     bounds: list[int]
     """Where each step's batch starts among the samples, and where the last one ends."""
+
+
+class _BlockOnDemand:
+    """The first thread that needs a block plans it, and any others wait."""
+
+    def __init__(self, *_key: object) -> None:
+        self._lock, self._block = threading.Lock(), cast(_PlannedBlock | None, None)
+
+    def get(self, plan: Callable[..., _PlannedBlock], *arguments: object) -> _PlannedBlock:
+        with self._lock:
+            self._block = self._block or plan(*arguments)
+            return self._block
 
 
 class BatchFiller:
@@ -88,13 +86,16 @@ class BatchFiller:
         self._mixup = Mixup(settings, self.specs) if settings.mixup else None
         self.specs = self._mixup.specs if self._mixup else self.specs
         self._refuse_batches_beyond_memory()
-        self.threads, self.run_length = self._choose_threads_and_run_length()
-        # A degradation draws for each frame.
-        samples = _SAMPLES_PER_BLOCK // (max(settings.frames, 1) if settings.degrades else 1)
-        runs_per_block = max(1, samples // (self.run_length * settings.batch_size))
-        self._steps_per_block = self.run_length * runs_per_block if outlines[0].frames else 1
-        # The cache refers to this object weakly: a cycle would keep its buffers until a full garbage collection.
-        self._block = lru_cache(4)(partial(BatchFiller._plan_block, weakref.proxy(self)))
+        self._has_fixed_size = not any(None in spec.shape[1:] for one in self._makers for spec in one.specs.values())
+        self.are_alike = self._has_fixed_size and len(self._makers) == 1
+        """All the samples have the same shapes, so the batches of a run can lie end to end in one array."""
+        self.threads, self.run_length, self._block_length = choose_parallelism(
+            mixture, settings, [maker.specs for maker in self._makers], self.are_alike, self.stream.epoch_size
+        )
+        if not outlines[0].frames:
+            # Samples are planned together only if their windows have one length.
+            self._block_length = 1
+        self._blocks = lru_cache(_BLOCKS_KEPT)(_BlockOnDemand)
 
     def __reduce__(self) -> tuple[type, tuple[Mixture, LoaderSettings]]:
         return BatchFiller, (self.mixture, self.settings)
@@ -138,7 +139,7 @@ class BatchFiller:
 
     def _refuse_batches_beyond_memory(self) -> None:
         """The system would grant the memory, and kill the process when it is written."""
-        settings, memory = self.settings, physical_memory()
+        settings, memory = self.settings, usable_memory()
         in_a_pass = self.stream.epoch_size * (settings.epochs or _ENDLESS)
         for maker, stage in zip(self._makers, settings.stages, strict=True):
             # A side that varies counts as 1, so that no batch is refused by a guess.
@@ -149,40 +150,12 @@ class BatchFiller:
             )
             if (batch := sample * min(stage.batch_size, in_a_pass)) > memory:
                 raise Error(
-                    f"With batch_size={stage.batch_size}, one batch takes {size_text(batch)}, and this machine has "
+                    f"With batch_size={stage.batch_size}, one batch takes {size_text(batch)}, and this process may use "
                     f"{size_text(memory)} of memory. Use a smaller batch_size or crop, or fewer frames."
                 )
 
-    def _choose_threads_and_run_length(self) -> tuple[int, int]:
-        mixture, settings = self.mixture, self.settings
-        sizes = [
-            _values_in(maker.specs, stage.crop) * stage.batch_size
-            for maker, stage in zip(self._makers, settings.stages, strict=True)
-        ]
-        values = max(sizes)
-        batch_bytes = values * OUTPUT_BYTES[settings.formats["target"].dtype]
-        resizes = settings.rescale or settings.scale_range or settings.scale != mixture.manifest.scale
-        computes = settings.degrades or settings.transform or resizes or settings.mixup or settings.points
-        wanted = min(usable_cores(), _THREADS_THAT_COPY if mixture.is_raw else _THREADS_THAT_UNPACK)
-        encodings = {split.entry.encoding for split in mixture.splits}
-        decodes_slowly = bool(encodings - {"raw", "tiles"})
-        if computes or decodes_slowly:
-            # One more than the cores covers the waits for a disk. Decoded pixels take room too.
-            wanted = min(usable_cores() + decodes_slowly, _THREADS_THAT_COMPUTE)
-            batch_bytes += 2 * values
-        if mixture.is_remote:
-            wanted = max(wanted, _THREADS_THAT_WAIT)
-        batches = _BYTES_IN_FLIGHT // batch_bytes
-        threads = settings.threads or min(wanted, max(_FEWEST_THREADS, batches - _RUNS_WAITING))
-        samples = min(_SAMPLES_PER_RUN[encoding] for encoding in encodings)
-        samples = min(samples, _SLOW_SAMPLES_PER_RUN) if computes or mixture.is_remote else samples
-        longest = min(batches // (threads + _RUNS_WAITING), samples // settings.batch_size)
-        # The batches of a run lie end to end in one array.
-        are_alike = len(sizes) == 1 and not any(None in spec.shape[1:] for spec in self.specs.values())
-        return threads, max(1, longest) if are_alike and (settings.frames or settings.batch_size > 1) else 1
-
     def _plan_block(self, stage: int, steps: Steps, number: int) -> _PlannedBlock:
-        passes, firsts, ends = steps.batches(number * self._steps_per_block, self._steps_per_block)
+        passes, firsts, ends = steps.batches(number * self._block_length, self._block_length)
         sizes = ends - firsts
         bounds = np.append(0, sizes.cumsum())
         positions = (firsts - bounds[:-1]).repeat(sizes) + np.arange(bounds[-1])
@@ -194,20 +167,41 @@ class BatchFiller:
         return range(0, _ENDLESS if steps.count is None or steps.goes_on else steps.count, self.run_length)
 
     def fill(self, steps: Steps, step: int, count: int = 1) -> dict[str, np.ndarray]:
-        """Returns the batches of consecutive steps of one run, end to end."""
+        """Returns the batches of consecutive steps of one run, end to end. They must be alike, or only one."""
         return self._fill(*self._locate(steps, step, count))
 
-    def fill_run(self, steps: Steps, step: int) -> list[dict[str, np.ndarray]]:
-        """Returns the batches of the run that starts at `step`, each by itself."""
-        block, bounds = self._locate(steps, step, self.run_length)
-        run, first = self._fill(block, bounds).items(), bounds[0]
-        return [{name: array[start - first : end - first] for name, array in run} for start, end in pairwise(bounds)]
+    def fill_run(self, steps: Steps, step: int, count: int) -> list[dict[str, np.ndarray]]:
+        """Returns the batches of consecutive steps, each by itself, as far as the steps go."""
+        batches: list[dict[str, np.ndarray]] = []
+        count = count if steps.count is None or steps.goes_on else min(count, steps.count - step)
+        while missing := count - len(batches):
+            block, bounds = self._locate(steps, step + len(batches), missing if self._has_fixed_size else 1)
+            run, first = self._fill(block, bounds).items(), bounds[0]
+            for start, end in pairwise(bounds):
+                batches.append({name: array[start - first : end - first] for name, array in run})
+        return batches
 
     def _locate(self, steps: Steps, step: int, count: int) -> tuple[_PlannedBlock, list[int]]:
+        """Returns a step's block, and the bounds of the batches from there on, as far as the block goes."""
         stage, steps, step = steps.locate(step)
-        number, place = divmod(step, self._steps_per_block)
+        number, place = divmod(step, self._block_length)
+        if place <= self.run_length < min(place + count, self._block_length):
+            self._plan_ahead(stage, steps, number + 1)
         block = self._block(stage, steps, number)
         return block, block.bounds[place : place + count + 1]
+
+    def _block(self, *key: Any) -> _PlannedBlock:
+        # A forked child must not wait for a thread of its parent.
+        return self._blocks(os.getpid(), *key).get(self._plan_block, *key)
+
+    def _plan_ahead(self, stage: int, steps: Steps, number: int) -> None:
+        """Plans a block on a thread of its own, so that no run waits for it. An error comes again when it is needed."""
+        if number * self._block_length < self.runs(steps).stop:
+            pool = ThreadPoolExecutor(1, "cropfeed")
+            # A pool takes no work once the interpreter is ending.
+            with suppress(RuntimeError):
+                pool.submit(self._block, stage, steps, number)
+            pool.shutdown(wait=False)
 
     def _fill(self, block: _PlannedBlock, bounds: list[int]) -> dict[str, np.ndarray]:
         part = slice(bounds[0], bounds[-1])
@@ -224,16 +218,6 @@ def _common_specs(stages: list[dict[str, ArraySpec]]) -> dict[str, ArraySpec]:
         sides = zip(*(stage[name].shape for stage in stages), strict=True)
         common[name] = spec._replace(shape=tuple(side[0] if len(set(side)) == 1 else None for side in sides))
     return common
-
-
-def _values_in(specs: dict[str, ArraySpec], crop: tuple[int, int] | None) -> int:
-    """Estimates how many values a sample has."""
-    side = max(crop) if crop else _GUESSED_SIDE
-    shapes = [spec.shape[1:] for spec in specs.values()]
-    return sum(
-        math.prod(size or (_GUESSED_FRAMES if axis < len(shape) - 3 else side) for axis, size in enumerate(shape))
-        for shape in shapes
-    )
 
 
 def make_filler(opened: Mixture, options: LoaderOptions, **changes: Any) -> BatchFiller:

@@ -23,12 +23,14 @@ class LoadedRanges(NamedTuple):
 class PendingDecoding(NamedTuple):
     """What has yet to be done for each crop, before its pixels are in memory.
 
-    `decoders` has addresses of C functions `int64 decode(int64 job)`, and `jobs` has their arguments. A decoder needs
-    no GIL. It returns 1 once the crop is in its place, or 0 if the stored bytes are damaged.
+    `decoders` has addresses of C functions `int64 decode(int64 job, int64 canvas)`, and `jobs` has their first
+    arguments. A canvas is memory of `canvas_bytes`, from whose start the crop's address then counts. A decoder needs no
+    GIL, and any number may run at once. It returns 1, or 0 if the stored bytes are damaged.
     """
 
     decoders: np.ndarray
     jobs: np.ndarray
+    canvas_bytes: np.ndarray
 
 
 class CropPixels(NamedTuple):

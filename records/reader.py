@@ -25,6 +25,7 @@ _ROWS_AT_ONCE = 1 << 14
 _LONGEST_SIDE = 1 << 28
 _REMEMBERED_SPLITS = 256
 _BYTES_AT_ONCE = 1 << 24
+_NO_RECORDS = np.empty(0, np.int64)
 _TOUCH_STRIDE = 512
 """NumPy releases the GIL only for 500 values or more, so a stride of a whole page would keep it for most records."""
 
@@ -80,6 +81,13 @@ class SplitReader:
     def shortest_side(self) -> int:
         return int(min(side.min() for side in self.target_sides(self.index.rows)))
 
+    @cached_property
+    def largest_size(self) -> tuple[int, int]:
+        """The height and width of the target with the most pixels."""
+        heights, widths = self.target_sides(self.index.rows)
+        largest = np.multiply(heights, widths, dtype=np.float32).argmax()
+        return int(heights[largest]), int(widths[largest])
+
     def target_sides(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the heights and widths of the targets in rows of the index, or those that they would have."""
         if self.manifest.has_target:
@@ -113,12 +121,11 @@ class SplitReader:
         joined = np.concatenate(firsts)
         return joined, np.diff(joined, append=len(self))
 
-    def read_crops(self, crops: np.ndarray, role: str, window: int | None = None) -> CropPixels:
+    def read_crops(self, crops: np.ndarray, role: str, pending: bool = False) -> CropPixels:
         """Brings the pixels of the crops into memory. Raises `DamagedDataset` if they are not the stored ones.
 
-        A caller that needs only `window` consecutive crops at a time may be left some `pending` decoding, so that it
-        can use each crop while that is in the processor's cache. Decoding a crop overwrites the one `window` before it.
-        If a decoder fails, a call without a window fetches the bytes again or says what is damaged.
+        With `pending`, the caller may be left some decoding, so that it can use each crop while that is in the
+        processor's cache. If a decoder fails, a call without it fetches the bytes again or says what is damaged.
         """
         read, refetched = READERS[self.entry.encoding], set()
         with self._naming_damage():
@@ -126,12 +133,17 @@ class SplitReader:
                 try:
                     if self._checks:
                         self._checks.check(crops)
-                    return read(self._roles[role], crops, window)
+                    return read(self._roles[role], crops, pending)
                 except DamagedBytes as damage:
                     # A cached copy may be damaged although the shard is sound by now.
                     if not self.shards.forget(damage) or (damage.shard, damage.start) in refetched:
                         raise
                     refetched.add((damage.shard, damage.start))
+
+    def only_finds(self, crops: np.ndarray, pending: bool) -> bool:
+        """Whether `read_crops` would only work out addresses: it would not check, decode, or wait for a disk."""
+        is_in_place = self.entry.encoding == "raw" or (pending and self.entry.encoding == "tiles")
+        return is_in_place and self.shards.is_warm() and not (self._checks and len(self._checks.unchecked(crops)))
 
     def image(self, example: int, role: str) -> Image:
         return self.view(example, role).copy()
@@ -250,13 +262,16 @@ class _RecordChecks:
         ends += FOOTER_BYTES
         return ends
 
+    def unchecked(self, crops: np.ndarray) -> np.ndarray:
+        """Returns the number of each crop's record, if that has yet to be checked."""
+        if self._progress.is_complete:
+            return _NO_RECORDS
+        numbers = self._ends.searchsorted(self._shard_starts[crops["shard"]] + crops["offset"], "right")
+        return numbers[~self._progress.is_checked[numbers]]
+
     def check(self, crops: np.ndarray) -> None:
         """Raises `DamagedBytes` unless the records that hold the crops are sound."""
-        progress = self._progress
-        if progress.is_complete:
-            return
-        numbers = self._ends.searchsorted(self._shard_starts[crops["shard"]] + crops["offset"], "right")
-        numbers = numbers[~progress.is_checked[numbers]]
+        progress, numbers = self._progress, self.unchecked(crops)
         if not len(numbers):
             return
         numbers = np.unique(numbers)

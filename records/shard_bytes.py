@@ -51,6 +51,10 @@ class ShardBytes(ABC):
     def load(self, shards: np.ndarray, starts: np.ndarray, lengths: np.ndarray, keep: bool = False) -> LoadedRanges:
         """The ranges must lie inside their shards. `keep` says that the same ones will be asked for again."""
 
+    def is_warm(self) -> bool:
+        """Whether the shards seem to be in memory already, since nothing has come from a disk for a while."""
+        return False
+
     def forget(self, damage: DamagedBytes) -> bool:
         """Drops any copy of the bytes. Returns whether reading them again could give others."""
         return False
@@ -83,6 +87,9 @@ class MappedShards(ShardBytes):
 
             read_ahead(addresses, lengths)
         return LoadedRanges(addresses, self)
+
+    def is_warm(self) -> bool:
+        return self._quiet_calls >= _CALLS_UNTIL_WARM and self._disk_activity == _disk_activity()
 
 
 def _disk_activity() -> int:

@@ -18,7 +18,7 @@ def _split_mix(key: np.int64, number: np.int64) -> np.int64:
     return np.int64((z ^ (z >> _U(31))) >> _U(1))
 
 
-@kernel("(int64[::1], int64[::1])", nogil=False)
+@kernel("(int64[::1], int64[::1])")
 def _mix_into(keys: np.ndarray, numbers: np.ndarray) -> None:
     for i in range(len(keys)):
         keys[i] = _split_mix(keys[i], numbers[i])
@@ -38,7 +38,7 @@ def uniform(key: ArrayLike, *path: ArrayLike) -> np.ndarray:
     return (derive(key, *path) >> 10) / 2**53
 
 
-@kernel("(int64[::1], int64, int64[::1])", nogil=False)
+@kernel("(int64[::1], int64, int64[::1])")
 def permuted(numbers: np.ndarray, count: int, keys: np.ndarray) -> np.ndarray:
     """Returns where each number goes in its key's permutation of range(count).
 

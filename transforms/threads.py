@@ -31,27 +31,38 @@ def usable_cores() -> int:
     return math.ceil(min(allowed, _cpu_quota(_ROOT)))
 
 
-def physical_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+def usable_memory() -> int:
+    """The machine's memory in bytes, or less if a container or a SLURM job has a limit."""
+    return int(min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), _memory_limit(_ROOT)))
 
 
 @cache
 def _cpu_quota(root: Path) -> float:
-    """The least quota, in cores, of this process's cgroup and those above it, in version 1 or 2."""
-    quotas = [math.inf]
+    quotas = _cgroup_settings(root, "cpu", ("cpu.cfs_quota_us", "cpu.cfs_period_us"), "cpu.max")
+    return min((quota / period for quota, period in quotas if quota > 0), default=math.inf)
+
+
+@cache
+def _memory_limit(root: Path) -> float:
+    limits = _cgroup_settings(root, "memory", ("memory.limit_in_bytes",), "memory.max")
+    return min((limit for (limit,) in limits), default=math.inf)
+
+
+def _cgroup_settings(root: Path, controller: str, version_1: tuple[str, ...], version_2: str) -> list[list[int]]:
+    """Reads the numbers in these files, for this process's cgroup and for each above it that sets them."""
+    found = []
     with suppress(OSError, ValueError):
         for line in os.fsdecode((root / "proc/self/cgroup").read_bytes()).splitlines():
             _, controllers, group = line.split(":", 2)
-            if controllers and "cpu" not in controllers.split(","):
+            if controllers and controller not in controllers.split(","):
                 continue
-            mount = root / "sys/fs/cgroup" / ("cpu" if controllers else "")
-            names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
+            names = version_1 if controllers else (version_2,)
             # A container may have its own group mounted as the top one, and then the others are missing.
             for folder in (own := Path(group.lstrip("/")), *own.parents):
                 with suppress(OSError, ValueError):
-                    quota, period = map(int, " ".join((mount / folder / name).read_text() for name in names).split())
-                    quotas.append(quota / period if quota > 0 else math.inf)
-    return min(quotas)
+                    found.append([int(word) for name in names for word in (mount / folder / name).read_text().split()])
+    return found
 
 
 def check_not_forked(process: int) -> None:

@@ -154,7 +154,7 @@ def make_ahead(
     """Makes batches on threads, which also call `finish` on each."""
 
     def make_run(step: int) -> list[dict[str, Any]]:
-        return [finish(batch) for batch in filler.fill_run(steps, step)]
+        return [finish(batch) for batch in filler.fill_run(steps, step, filler.run_length)]
 
     return itertools.chain.from_iterable(map_in_order(make_run, filler.runs(steps), filler.threads, filler.threads + 1))
 

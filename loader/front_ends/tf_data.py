@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from cropfeed.loader.front_ends.tf_lifetime import WeakFiller, tie_to_dataset, t
 from cropfeed.loader.outputs import TEXT
 from cropfeed.loader.passes import Passes
 from cropfeed.records.index import key_bytes
-from cropfeed.transforms.threads import usable_cores
+from cropfeed.transforms.threads import chunked, usable_cores
 
 _as_written = tf.autograph.experimental.do_not_convert
 
@@ -21,8 +22,9 @@ def as_tf_data(filler: BatchFiller) -> tf.data.Dataset:
     settings, passes = filler.settings, Passes(filler.settings, filler.stream.epoch_size)
     first, usual = passes.upcoming(), passes.usual()
     is_full = len(settings.stages) == 1 and not (first.has_short_batch or usual.has_short_batch)
-    dataset = _runs_of_batches(filler, passes, settings.batch_size if is_full and filler.run_length == 1 else None)
-    if filler.run_length > 1:
+    are_joined = filler.are_alike and filler.run_length > 1
+    dataset = _runs_of_batches(filler, passes, are_joined, settings.batch_size if is_full and not are_joined else None)
+    if are_joined:
         # This slices without copying.
         dataset = dataset.rebatch(settings.batch_size, drop_remainder=is_full)
     if usual.count is None:
@@ -51,7 +53,8 @@ def _with_length(dataset: tf.data.Dataset, steps: int) -> tf.data.Dataset:
     return tf.data.Dataset.choose_from_datasets([dataset, dataset.repeat()], first).take(steps)
 
 
-def _runs_of_batches(filler: BatchFiller, passes: Passes, length: int | None) -> tf.data.Dataset:
+def _runs_of_batches(filler: BatchFiller, passes: Passes, are_joined: bool, length: int | None) -> tf.data.Dataset:
+    """An element is a run with its batches end to end if they `are_joined`, and otherwise one batch."""
     # The functions below must not refer to `filler` itself.
     specs, weak = filler.specs, WeakFiller(filler)
     outputs, threads, run_length = filler.settings.outputs, filler.threads, filler.run_length
@@ -69,23 +72,42 @@ def _runs_of_batches(filler: BatchFiller, passes: Passes, length: int | None) ->
         unless_exiting(lambda: passes.confirm(passes.steps(*begun[:2].tolist())))
         return np.int64(0)
 
-    def fill(begun: np.ndarray, step: np.ndarray, count: np.ndarray) -> list[np.ndarray]:
-        arrays = unless_exiting(lambda: weak.get().fill(steps_from(*begun[:2].tolist()), int(step), int(count)))
+    def flat(arrays: dict[str, np.ndarray]) -> list[np.ndarray]:
         for name in texts:
             arrays[name] = np.array([key_bytes(text) for text in arrays[name].flat], object).reshape(arrays[name].shape)
         return [arrays[name] for name in specs]
 
+    def fill_joined(begun: np.ndarray, step: np.ndarray, count: np.ndarray) -> list[np.ndarray]:
+        return flat(unless_exiting(lambda: weak.get().fill(steps_from(*begun[:2].tolist()), int(step), int(count))))
+
+    def fill_apart(begun: np.ndarray, step: np.ndarray, count: np.ndarray) -> list[Any]:
+        """The number of results is fixed, so a short run repeats its last batch. The true length comes last."""
+        run = unless_exiting(lambda: weak.get().fill_run(steps_from(*begun[:2].tolist()), int(step), int(count)))
+        batches = [flat(arrays) for arrays in run]
+        return [*chain(*batches, *batches[-1:] * (count - len(run))), np.int64(len(run))]
+
+    def arranged(tensors: list[tf.Tensor]) -> Any:
+        for tensor, spec in zip(tensors, specs.values(), strict=True):
+            tensor.set_shape((length, *spec.shape[1:]))
+        return outputs.arrange(dict(zip(specs, tensors, strict=True)))
+
     def make_runs(begun: tf.Tensor, first: Any, end: Any, count: int) -> tf.data.Dataset:
+        types, is_apart = [tf.as_dtype(one.dtype) for one in specs.values()], count > 1 and not are_joined
+
         def make_run(step: tf.Tensor) -> Any:
-            tensors = tf.numpy_function(fill, [begun, step, count], [tf.as_dtype(one.dtype) for one in specs.values()])
-            for tensor, spec in zip(tensors, specs.values(), strict=True):
-                tensor.set_shape((length, *spec.shape[1:]))
-            return outputs.arrange(dict(zip(specs, tensors, strict=True)))
+            if not is_apart:
+                return arranged(tf.numpy_function(fill_joined, [begun, step, count], types))
+            *tensors, made = tf.numpy_function(fill_apart, [begun, step, count], [*types * count, tf.int64])
+            return tf.ensure_shape(made, []), *map(arranged, chunked(tensors, len(types)))
+
+        def one_by_one(made: tf.Tensor, *batches: Any) -> tf.data.Dataset:
+            return _in_a_row([tf.data.Dataset.from_tensors(batch) for batch in batches]).take(made)
 
         # TensorFlow's own pool has a thread for each core, which is too few for calls that mostly wait.
         waits = threads > usable_cores()
         steps = tf.data.Dataset.range(first, tf.minimum(begun[2], end), count)
-        return steps.map(_as_written(make_run), threads + 1, deterministic=True, use_unbounded_threadpool=waits)
+        runs = steps.map(_as_written(make_run), threads + 1, deterministic=True, use_unbounded_threadpool=waits)
+        return runs.flat_map(_as_written(one_by_one)) if is_apart else runs
 
     def make_pass(_: tf.Tensor) -> tf.data.Dataset:
         begun = tf.ensure_shape(tf.numpy_function(begin_pass, [], tf.int64), [3])
@@ -104,3 +126,9 @@ def _runs_of_batches(filler: BatchFiller, passes: Passes, length: int | None) ->
 def _once(make: Callable[[tf.Tensor], tf.data.Dataset]) -> tf.data.Dataset:
     """Calls `make` in each iteration, when its first element is asked for."""
     return tf.data.Dataset.range(1).flat_map(_as_written(make))
+
+
+def _in_a_row(datasets: list[tf.data.Dataset]) -> tf.data.Dataset:
+    """Concatenates by halves, so that an element passes through few iterators."""
+    half = len(datasets) // 2
+    return _in_a_row(datasets[:half]).concatenate(_in_a_row(datasets[half:])) if half else datasets[0]

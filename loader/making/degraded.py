@@ -36,6 +36,7 @@ class DegradedOutputs:
         self._learned: set[Degrader] = set()
         self.names = wanted & {*_COPIES, *self._degrader(outline.firsts[0]).provides}
         """The images that it makes."""
+        self.has_python_steps = bool(self._degrader(outline.firsts[0]).chain.python_steps)
 
     def _degrader(self, samples: Samples) -> Degrader:
         if (frames := samples.rows.shape[1]) not in self._degraders:
@@ -53,7 +54,7 @@ class DegradedOutputs:
 
     def learn_shapes(self, drawn: DrawnBlock, targets: Reader) -> None:
         if drawn.degrader not in self._learned:
-            drawn.degrader.learn_shape(targets.read(_FIRST), drawn.samples, drawn.draws["input"])
+            drawn.degrader.learn_shape(targets.read(_FIRST, decoded=True), drawn.samples, drawn.draws["input"])
             self._learned.add(drawn.degrader)
 
     def specs(self, first: DrawnBlock) -> dict[str, ArraySpec]:
@@ -68,13 +69,11 @@ class DegradedOutputs:
 
     def make(self, drawn: DrawnBlock, crops: dict[str, LoadedCrops], part: slice) -> Arrays:
         samples, degrader, draws, _ = drawn
-        arrays, is_size_fixed = self._parameters(drawn, part), self._outline.size is not None
-        if self.names - {"input2"}:
-            made = degrader.make(crops["target"], samples, part, is_size_fixed, draws["input"])
-            arrays |= {name: images for name, images in made.items() if name in self.names}
-        if "input2" in self.names:
-            made = degrader.make(crops["target"], samples, part, is_size_fixed, draws["input2"], extras=False)
-            arrays["input2"] = made["input"]
+        arrays = self._parameters(drawn, part)
+        if self.names:
+            copies = {"input2": draws["input2"]} if self.names == {"input2"} else draws
+            made = degrader.make(crops["target"], samples, part, self._outline.size, copies)
+            arrays |= {name: made[name] for name in self.names}
         return arrays
 
     def _parameters(self, drawn: DrawnBlock, part: slice) -> Arrays:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cropfeed.errors import Error
-from cropfeed.loader.crops import BatchWriter, DecodingFailed
+from cropfeed.loader.crops import BatchWriter, DecodingFailed, KernelCall, run_calls
 from cropfeed.loader.making import Arrays, Make
 from cropfeed.loader.making.degraded import DegradedOutputs, DrawnBlock
 from cropfeed.loader.making.points import POINTS_NAMES, PointsWriter
@@ -80,12 +80,8 @@ class ImageMaker:
         self._cropped = {name: self._cropped_output(name, role) for name, role in self._roles(wanted).items()}
         self._points = self._points_writer(wanted) if settings.points and wanted & set(POINTS_NAMES) else None
         self._frames_read = self._frames_by_role()
-        self._windows: dict[str, int] = {}
-        """For each role whose tiles the batch kernel decodes, how many crops that needs at once."""
-        # Degradations and points read the crops themselves, so then all the crops are decoded first.
-        for role, _, writer in () if self._has_margins or self._points else self._cropped.values():
-            needed = len(self._frames_read[role] or range(settings.frames)) if writer.window > 1 else 1
-            self._windows[role] = max(needed, self._windows.get(role, 1))
+        # Steps in Python and points read the crops themselves, so then all the crops are decoded first.
+        self._pending = not (self._points or (self._degraded and self._degraded.has_python_steps))
         self.specs = {
             name: output.writer.spec(None, *self._size(output.role, outline.size) or (None, None))
             for name, output in self._cropped.items()
@@ -149,7 +145,7 @@ class ImageMaker:
     def _plan(self, samples: Samples) -> _Plan:
         def open_role(role: str, boxes: np.ndarray) -> Reader:
             frames = self._frames_read[role] or slice(None)
-            return open_reader(self._mixture, self._settings, samples, role, frames, boxes)
+            return open_reader(self._mixture, self._settings, samples, role, frames, self._pending, boxes)
 
         if not self._degraded:
             return _Plan(samples, {role: open_role(role, samples.boxes) for role in self._frames_read}, None)
@@ -161,14 +157,15 @@ class ImageMaker:
 
     def _make(self, plan: _Plan, part: slice) -> Arrays:
         try:
-            return self._images(plan, part, self._windows)
+            return self._images(plan, part, decoded=False)
         except DecodingFailed:
-            return self._images(plan, part, {})
+            return self._images(plan, part, decoded=True)
 
-    def _images(self, plan: _Plan, part: slice, windows: dict[str, int]) -> Arrays:
+    def _images(self, plan: _Plan, part: slice, decoded: bool) -> Arrays:
         samples, readers, drawn = plan
-        crops = {role: reader.read(part, windows.get(role)) for role, reader in readers.items()}
-        size = samples.served_size(part.start)
+        crops = {role: reader.read(part, decoded) for role, reader in readers.items()}
+        size = self._outline.size or samples.served_size(part.start)
+        calls: list[KernelCall] = []
         arrays: Arrays = {}
         for name, (role, frames, writer) in self._cropped.items():
             table = crops[role].narrowed(samples.boxes[part]) if self._has_margins else crops[role].table
@@ -178,7 +175,8 @@ class ImageMaker:
                 sizes = map(samples.served_size, range(part.start, part.stop))
                 arrays[name] = [writer.write(one[None], *own)[0] for one, own in zip(table, sizes, strict=True)]
             else:
-                arrays[name] = writer.write(table, *self._size(role, size) or size)
+                arrays[name] = writer.write_later(calls, table, *self._size(role, size) or size)
+        run_calls(calls)
         if self._points:
             arrays |= self._points.write(crops["target"].narrowed(samples.boxes[part])[:, 0], samples, part)
         return arrays | self._degraded.make(drawn, crops, part) if self._degraded and drawn else arrays

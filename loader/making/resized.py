@@ -26,7 +26,7 @@ _pool = BufferPool()
 
 
 class Reader(Protocol):
-    def read(self, part: slice, window: int | None = None) -> LoadedCrops: ...
+    def read(self, part: slice, decoded: bool = False) -> LoadedCrops: ...
 
 
 _Open = Callable[[np.ndarray], Reader]
@@ -39,10 +39,12 @@ def open_reader(
     samples: Samples,
     role: str,
     frames: slice | list[int],
+    pending: bool,
     boxes: np.ndarray,
 ) -> Reader:
-    """Returns the reader of a role. `boxes` count target pixels."""
-    stored: _Open = partial(CropReader, mixture, "input" if role == "input" else "target", samples, frames)
+    """Returns the reader of a role. `boxes` count target pixels. With `pending`, tiles may be left undecoded."""
+    pending = pending and role != RESIZED_INPUT and not settings.rescale
+    stored: _Open = partial(CropReader, mixture, "input" if role == "input" else "target", samples, frames, pending)
     scale, chopped = settings.scale, samples.sizes // settings.scale * settings.scale
     if settings.rescale:
         sizes = np.stack(mixture.target_sides(samples.rows[:, 0]), axis=1).astype(np.int64)
@@ -84,7 +86,7 @@ class _ResampledReader:
         sources = np.where(self._changes[:, None], source_boxes(boxes, sizes, new_sizes, method), boxes)
         self._inner, self._geometry = inner(sources), np.hstack([sources, boxes, sizes, new_sizes])
 
-    def read(self, part: slice, window: int | None = None) -> LoadedCrops:
+    def read(self, part: slice, decoded: bool = False) -> LoadedCrops:
         table, _, channels, owner = self._inner.read(part)
         changes = self._changes[part]
         sources = table[changes]
@@ -99,6 +101,7 @@ class _ResampledReader:
         for itemsize in set(itemsizes.tolist()):
             ours = itemsizes == itemsize
             resample(places[ours], geometry[ours], channels, itemsize, self._method)
+        table = table.copy()
         table[changes] = results
         return LoadedCrops(table, self._boxes[part], channels, (owner, memory))
 
@@ -110,11 +113,11 @@ class _PaddedReader:
         self._boxes, self._inside = boxes, np.hstack([boxes[:, :2], np.minimum(boxes[:, 2:], sizes - boxes[:, :2])])
         self._inner, self._is_padded = inner(self._inside), (self._inside != boxes).any(axis=1)
 
-    def read(self, part: slice, window: int | None = None) -> LoadedCrops:
+    def read(self, part: slice, decoded: bool = False) -> LoadedCrops:
         if not (padded := self._is_padded[part]).any():
-            return self._inner.read(part, window)
-        table, _, channels, owner = self._inner.read(part)
-        boxes, images = self._boxes[part], []
+            return self._inner.read(part, decoded)
+        table, _, channels, owner = self._inner.read(part, decoded=True)
+        table, boxes, images = table.copy(), self._boxes[part], []
         for sample in np.flatnonzero(padded):
             (height, width), (new_height, new_width) = self._inside[part][sample, 2:], boxes[sample, 2:]
             for crop in table[sample]:

@@ -43,7 +43,7 @@ def _write_raw(given: ImageToStore) -> Buffer:
     return np.ascontiguousarray(given.image).reshape(-1).view(np.uint8)
 
 
-def _read_raw(role: StoredRole, crops: np.ndarray, _window: int | None) -> CropPixels:
+def _read_raw(role: StoredRole, crops: np.ndarray, _pending: bool) -> CropPixels:
     pixel = crops["itemsize"] * role.channels
     row_bytes = crops["width"] * pixel
     starts = crops["offset"] + crops["top"] * row_bytes + crops["left"] * pixel
@@ -58,13 +58,13 @@ def _write_tiles(given: ImageToStore) -> Buffer:
     return tiles.encode(given.image, given.role, given.key)
 
 
-def _read_tiles(role: StoredRole, crops: np.ndarray, window: int | None) -> CropPixels:
+def _read_tiles(role: StoredRole, crops: np.ndarray, pending: bool) -> CropPixels:
     from cropfeed.records.encodings import tiles
 
-    return tiles.read(role.shards, crops, role.channels, role.name, role.key_text, window)
+    return tiles.read(role.shards, crops, role.channels, role.name, role.key_text, pending)
 
 
-def _read_old_tiles(role: StoredRole, crops: np.ndarray, _window: int | None) -> CropPixels:
+def _read_old_tiles(role: StoredRole, crops: np.ndarray, _pending: bool) -> CropPixels:
     from cropfeed.records.encodings import old_tiles
 
     pixels, arrays = _empty_crops(crops, role.channels)
@@ -86,7 +86,7 @@ def _write_source(given: ImageToStore) -> Buffer:
     return given.file or encode_png(np.vstack(np.dsplit(given.image, channels // each)))
 
 
-def _read_source(role: StoredRole, crops: np.ndarray, _window: int | None) -> CropPixels:
+def _read_source(role: StoredRole, crops: np.ndarray, _pending: bool) -> CropPixels:
     files = role.shards.load(crops["shard"], crops["offset"], crops["length"])
     # Only the crops are kept, since the whole images of a batch can be a hundred times as large.
     pixels, arrays = _empty_crops(crops, role.channels)
@@ -121,10 +121,10 @@ WRITERS: dict[str, Callable[[ImageToStore], Buffer]] = {
     "tiles": _write_tiles,
     "source": _write_source,
 }
-READERS: dict[str, Callable[[StoredRole, np.ndarray, int | None], CropPixels]] = {
+READERS: dict[str, Callable[[StoredRole, np.ndarray, bool], CropPixels]] = {
     "raw": _read_raw,
     "tiles": _read_tiles,
     "source": _read_source,
     OLD_TILES: _read_old_tiles,
 }
-"""A reader is given the crops, and the `window` of `SplitReader.read_crops`. It may raise `DamagedCrop`."""
+"""A reader is given the crops, and the `pending` of `SplitReader.read_crops`. It may raise `DamagedCrop`."""

@@ -24,11 +24,16 @@ WIDTH, HEIGHT = 64, 16
 BAND = 32
 """Tiles lie column by column within bands of this many rows of tiles, so that those of one crop are close together."""
 
-TILE = np.dtype([(name, np.int64) for name in ("run", "address", "length", "number", "top", "left")])
+TILE = np.dtype(
+    [("address", np.int64), ("length", np.int64), *((name, np.int32) for name in ("run", "number", "top", "left"))]
+)
 """A tile under a crop. Its address counts from the start of its run, until `plan_jobs` has added that."""
-_JOB_FIELDS = ("tiles", "count", "identity", "height", "width", "bottom", "origin", "row_bytes", "scratch")
+_JOB_FIELDS = ("tiles", "count", "identity", "height", "width", "bottom", "origin", "row_bytes")
 JOB = np.dtype([(name, np.int64) for name in _JOB_FIELDS])
-"""All that a decoder needs for one crop. `origin` is where the image's first pixel would lie in the canvas."""
+"""All that a decoder needs for one crop. `origin` is where the image's first pixel would lie in the canvas.
+
+The canvas begins with the decoder's scratch memory.
+"""
 
 _GROUPS = 8
 """A line has this many groups of eight values. A group of width w takes w bytes."""
@@ -128,11 +133,12 @@ def _prefetch(_context: Any, _address: Any) -> Any:
 
 
 @intrinsic
-def _call_decoder(_context: Any, _decoder: Any, _job: Any) -> Any:
+def _call_decoder(_context: Any, _decoder: Any, _job: Any, _canvas: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.call(builder.inttoptr(arguments[0], ir.FunctionType(_I64, [_I64]).as_pointer()), arguments[1:])
+        decode = builder.inttoptr(arguments[0], ir.FunctionType(_I64, [_I64, _I64]).as_pointer())
+        return builder.call(decode, arguments[1:])
 
-    return types.int64(types.int64, types.int64), generate
+    return types.int64(*[types.int64] * 3), generate
 
 
 @intrinsic
@@ -396,7 +402,7 @@ def encoder(channels: int, itemsize: int) -> Callable[[int, int, int, int, int],
     return kernel()(encode)
 
 
-@kernel(nogil=False)
+@kernel()
 def find_tables(crops: np.ndarray, cheap_bytes: int) -> tuple[np.ndarray, np.ndarray, int]:
     """Returns the start in its shard and the length of what to read first for each crop, and a damaged crop or -1.
 
@@ -471,60 +477,46 @@ def find_tiles(
     return tiles, runs[:, :run_count], -1
 
 
-@kernel(nogil=False)
-def canvas_starts(crops: np.ndarray, channels: int, canvases: int) -> np.ndarray:
-    """Returns where each canvas starts, and where the last one ends. The crops take the canvases in turn."""
-    starts = np.zeros(canvases + 1, np.int64)
-    for i in range(len(crops)):
-        rows, row_bytes = _canvas_size(crops[i], channels)
-        starts[i % canvases + 1] = max(starts[i % canvases + 1], rows * row_bytes)
-    for i in range(canvases):
-        starts[i + 1] += starts[i]
-    return starts
-
-
-@kernel(nogil=False)
+@kernel()
 def plan_jobs(
     crops: np.ndarray,
     channels: int,
     tiles: np.ndarray,
     run_addresses: np.ndarray,
-    canvases: np.ndarray,
-    scratch: int,
     role: np.ndarray,
     key_text: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Returns a job for each crop, and the address at which the crop's pixels will start.
-
-    The jobs share the scratch memory, so they must run one after another.
-    """
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns a job for each crop, where the crop's pixels will start in its canvas, and the size of that canvas."""
     for i in range(len(tiles)):
         if tiles[i].run != _NO_RUN:
             tiles[i].address += run_addresses[tiles[i].run]
-    jobs, corners, first = np.empty(len(crops), JOB), np.empty(len(crops), np.int64), 0
+    jobs, first = np.empty(len(crops), JOB), 0
+    corners, canvas_bytes = np.empty(len(crops), np.int64), np.empty(len(crops), np.int64)
     for i in range(len(crops)):
         crop, job = crops[i], jobs[i]
-        pixel, (_, row_bytes) = channels * crop.itemsize, _canvas_size(crop, channels)
+        pixel, (rows, row_bytes) = channels * crop.itemsize, _canvas_size(crop, channels)
         job.tiles, job.count = np.int64(tiles.ctypes.data) + first * tiles.itemsize, _tile_count(crop)
         # A slice stays inside its array, whatever the index says.
         job.identity = identity_of(role, key_text[crop.key_start : crop.key_start + crop.key_length])
         job.height, job.width, job.bottom, job.row_bytes = crop.height, crop.width, crop.top + crop.rows, row_bytes
-        job.origin = canvases[i % len(canvases)] - tiles[first].top * row_bytes - tiles[first].left * pixel
-        job.scratch = scratch
+        job.origin = _scratch_bytes(pixel) - tiles[first].top * row_bytes - tiles[first].left * pixel
         corners[i] = job.origin + crop.top * row_bytes + crop.left * pixel
+        # The last cache line is there for kernels that read a little beyond a crop.
+        canvas_bytes[i] = _scratch_bytes(pixel) + rows * row_bytes + _CACHE_LINE
         first += job.count
-    return jobs, corners
+    return jobs, corners, canvas_bytes
 
 
-def scratch_bytes(pixel: int) -> int:
+@kernel(inline="always")
+def _scratch_bytes(pixel: int) -> int:
     """Returns the room that a decoder needs: for three rows, for two words for each line, and for a tile's body."""
     return pixel * (3 * WIDTH + 2 * HEIGHT * _GROUPS + HEIGHT * WIDTH) + _CHECKSUM_BLOCK
 
 
 @cache
 def decoder(channels: int, itemsize: int) -> int:
-    """Returns the address of a C function. It takes the address of a job, and returns 1 if all its tiles were sound."""
-    compiled = _decoder_kernel(channels, itemsize).get_compile_result(types.int64(types.int64))
+    """Returns the address of a C function. It takes a job and a canvas, and returns 1 if all its tiles were sound."""
+    compiled = _decoder_kernel(channels, itemsize).get_compile_result(types.int64(types.int64, types.int64))
     return int(types.CompileResultWAP(compiled).address)
 
 
@@ -535,21 +527,21 @@ def _decoder_kernel(channels: int, itemsize: int) -> Any:
     # This much is prefetched for each row that is decoded. Few tiles take more than two thirds of their plain size.
     prefetched = (2 * pixel + 2) // 3 * _CACHE_LINE
 
-    def decode(address: int) -> int:
+    def decode(address: int, canvas: int) -> int:
         job = carray(_pointer(address), 1, JOB)[0]
         tiles = carray(_pointer(job.tiles), job.count + _TILES_AHEAD, TILE)
-        lines, widths = job.scratch, job.scratch + 3 * row_size
+        lines, widths = canvas, canvas + 3 * row_size
         ends, body = widths + _GROUPS * most_lines, widths + 2 * _GROUPS * most_lines
         spread = carray(_pointer(widths), (2, most_lines), np.uint64)
-        row_bytes = job.row_bytes
+        origin, row_bytes = canvas + job.origin, job.row_bytes
         for i in range(job.count):
             tile, ahead = tiles[i], tiles[i + _TILES_AHEAD].address
             rows, columns = min(HEIGHT, job.height - tile.top), min(WIDTH, job.width - tile.left)
-            wanted_rows, to = min(rows, job.bottom - tile.top), job.origin + tile.top * row_bytes + tile.left * pixel
+            wanted_rows, to = min(rows, job.bottom - tile.top), origin + tile.top * row_bytes + tile.left * pixel
             if tile.length > rows * columns * pixel:
                 return 0
             _copy(body, tile.address + _CHECKSUM_BYTES, tile.length)
-            if _checksum(body, tile.length, job.identity, tile.number) != _uint32_at(tile.address):
+            if _checksum(body, tile.length, job.identity, np.int64(tile.number)) != _uint32_at(tile.address):
                 return 0
             if tile.length == rows * columns * pixel:
                 for row in range(wanted_rows):
@@ -582,9 +574,9 @@ def _decoder_kernel(channels: int, itemsize: int) -> Any:
 
 
 @kernel()
-def run_jobs(decoders: np.ndarray, jobs: np.ndarray) -> int:
+def run_jobs(decoders: np.ndarray, jobs: np.ndarray, canvases: np.ndarray) -> int:
     """Decodes every crop. Returns the first damaged one, or -1."""
     for i in range(len(jobs)):
-        if not _call_decoder(decoders[i], jobs[i]):
+        if not _call_decoder(decoders[i], jobs[i], canvases[i]):
             return i
     return -1

@@ -7,14 +7,14 @@ import numpy as np
 
 from cropfeed.errors import Error
 from cropfeed.messages import option, size_text
-from cropfeed.records.crops import SLACK, CropPixels, DamagedCrop, PendingDecoding
+from cropfeed.records.crops import CropPixels, DamagedCrop, PendingDecoding
 from cropfeed.records.encodings import tile_kernel
 from cropfeed.records.memory import BufferPool
 from cropfeed.records.shard_bytes import ShardBytes
 from cropfeed.transforms.image import Image
 
 _BYTE = np.dtype(np.uint8)
-_canvases, _scratch = BufferPool(), BufferPool()
+_canvases = BufferPool()
 
 
 def encode(image: Image, role: str, key: bytes) -> np.ndarray:
@@ -33,11 +33,11 @@ def encode(image: Image, role: str, key: bytes) -> np.ndarray:
 
 
 def read(
-    shards: ShardBytes, crops: np.ndarray, channels: int, role: str, key_text: np.ndarray, window: int | None
+    shards: ShardBytes, crops: np.ndarray, channels: int, role: str, key_text: np.ndarray, pending: bool
 ) -> CropPixels:
     """Asks for all the tables, then for all the tiles, so that the disk or the network has many reads at once.
 
-    With a `window`, the decoding is left to the caller, and the crops take turns in that many canvases.
+    With `pending`, the decoding is left to the caller.
     """
     starts, lengths, damaged = tile_kernel.find_tables(crops, shards.cheap_bytes)
     _check(crops, damaged, "it is shorter than its table of tiles")
@@ -46,23 +46,25 @@ def read(
     _check(crops, damaged, "its table of tiles is wrong")
     loaded = shards.load(runs[0], runs[1], runs[2])
 
-    itemsizes = set(crops["itemsize"].tolist())
-    canvases = tile_kernel.canvas_starts(crops, channels, window or len(crops))
-    memory, address = _canvases.take((int(canvases[-1]) + SLACK,), _BYTE)
-    scratch, scratch_address = _scratch.take((tile_kernel.scratch_bytes(channels * max(itemsizes)),), _BYTE)
-    canvas_addresses, role_name = address + canvases[:-1], _as_array(role.encode())
-    jobs, corners = tile_kernel.plan_jobs(
-        crops, channels, tiles, loaded.addresses, canvas_addresses, scratch_address, role_name, key_text
+    jobs, corners, canvas_bytes = tile_kernel.plan_jobs(
+        crops, channels, tiles, loaded.addresses, _as_array(role.encode()), key_text
     )
     decoders = np.empty(len(crops), np.int64)
-    for itemsize in itemsizes:
-        decoders[crops["itemsize"] == itemsize] = tile_kernel.decoder(channels, itemsize)
-    first_job = jobs.ctypes.data
-    pending = PendingDecoding(decoders, np.arange(first_job, first_job + jobs.nbytes, jobs.itemsize))
-    if window:
-        return CropPixels(corners, jobs["row_bytes"], (memory, scratch, tables, loaded, tiles, jobs), pending)
-    _check(crops, tile_kernel.run_jobs(*pending), "a tile has changed, or belongs to another place")
-    return CropPixels(corners, jobs["row_bytes"], memory)
+    for itemsize in (1, 2):
+        if (ours := crops["itemsize"] == itemsize).any():
+            decoders[ours] = tile_kernel.decoder(channels, itemsize)
+    job_addresses = np.arange(jobs.ctypes.data, jobs.ctypes.data + jobs.nbytes, jobs.itemsize)
+    if pending:
+        decoding = PendingDecoding(decoders, job_addresses, canvas_bytes)
+        return CropPixels(corners, jobs["row_bytes"], (tables, loaded, tiles, jobs), decoding)
+    memory, address = _canvases.take((int(canvas_bytes.sum()),), _BYTE)
+    canvases = address + canvas_bytes.cumsum() - canvas_bytes
+    _check(
+        crops,
+        tile_kernel.run_jobs(decoders, job_addresses, canvases),
+        "a tile has changed, or belongs to another place",
+    )
+    return CropPixels(canvases + corners, jobs["row_bytes"], memory)
 
 
 def _as_array(text: bytes) -> np.ndarray:

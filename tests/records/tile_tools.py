@@ -41,7 +41,7 @@ def read_crop(stored, shape, dtype, box, cheap_bytes=0):
     """Decodes a box of the target of the example `KEY`."""
     (height, width, channels), itemsize = shape, np.dtype(dtype).itemsize
     crops = np.array([(0, 0, len(stored), height, width, itemsize, *box, 0, len(KEY))], CROP)
-    found = tiles.read(OneImage(stored, cheap_bytes), crops, channels, "target", np.frombuffer(KEY, np.uint8), None)
+    found = tiles.read(OneImage(stored, cheap_bytes), crops, channels, "target", np.frombuffer(KEY, np.uint8), False)
     (address,), (row_bytes,), pixel = found.addresses.tolist(), found.row_bytes.tolist(), channels * itemsize
     memory = Memory(address, (box[2] - 1) * row_bytes + box[3] * pixel, found.owner).array()
     return np.ndarray((*box[2:], channels), dtype, memory, strides=(row_bytes, pixel, itemsize))

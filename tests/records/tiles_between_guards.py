@@ -1,7 +1,7 @@
 """A program that decodes forged tiles with right checksums. It prints how many were decoded and how many refused.
 
-The stored bytes, the canvas and the decoder's scratch memory each touch a page that must not be accessed, in turn at
-their start and at their end. So a kernel that left one of them would crash the process.
+The stored bytes and the canvas each touch a page that must not be accessed, in turn at their start and at their end.
+So a kernel that left one of them would crash the process.
 """
 
 import ctypes
@@ -78,7 +78,7 @@ def forged(stored, table, shape, pixel):
 
 
 def main(count):
-    tiles._canvases, tiles._scratch, disk = Guarded(), Guarded(), Guarded()
+    tiles._canvases, disk = Guarded(), Guarded()
     cases, decoded = [], 0
     for channels, dtype in ((1, np.uint8), (3, np.uint8), (3, np.uint16), (9, np.uint8)):
         for size in ((1, 1), (16, 64), (5, 63), (19, 100), (32, 128)):

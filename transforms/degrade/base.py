@@ -13,7 +13,7 @@ from cropfeed import checks
 from cropfeed.errors import Error
 from cropfeed.transforms.compiling import kernel
 from cropfeed.transforms.degrade import program
-from cropfeed.transforms.degrade.native import address_of
+from cropfeed.transforms.native_calls import address_of
 from cropfeed.transforms.random import uniform
 
 Parameter = float | tuple[float, float]

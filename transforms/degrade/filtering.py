@@ -14,17 +14,8 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from cropfeed.transforms.compiling import kernel
-from cropfeed.transforms.degrade.native import (
-    FLOAT32,
-    IMAGE,
-    INT64,
-    Vector,
-    address_of,
-    caller,
-    keep_alive,
-    offset,
-    transposed,
-)
+from cropfeed.transforms.degrade.native import FLOAT32, IMAGE, INT64, Vector, offset, transposed
+from cropfeed.transforms.native_calls import address_of, caller, keep_alive
 
 REPEAT, MIRROR, MIRROR_INSIDE = range(3)
 """What lies beyond an edge: aaa|abc, cba|abc or dcb|abc."""

@@ -15,8 +15,8 @@ from cropfeed import checks
 from cropfeed.errors import Error
 from cropfeed.transforms.compiling import kernel
 from cropfeed.transforms.degrade.base import DriftingStep, Parameter, Parameters, StepContext, ends_of
-from cropfeed.transforms.degrade.native import address_of, caller
 from cropfeed.transforms.degrade.noise_kernels import SIGNATURE, add_gaussian, alias_tables, apply_poisson
+from cropfeed.transforms.native_calls import address_of, caller
 from cropfeed.transforms.random import uniform
 
 _F, _index = np.float32, np.uint64

@@ -12,7 +12,8 @@ import numpy as np
 from numba import types
 
 from cropfeed.transforms.compiling import kernel
-from cropfeed.transforms.degrade.native import IMAGE, address_of, caller
+from cropfeed.transforms.degrade.native import IMAGE
+from cropfeed.transforms.native_calls import address_of, caller
 
 KERNEL, SIZE_AFTER, MARGIN_AFTER, IS_FOR_TARGET, ARGUMENTS = range(5)
 """The columns of a program. KERNEL is an address, or 0 for a step in Python. The step's own numbers come last."""
