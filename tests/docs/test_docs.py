@@ -1,11 +1,12 @@
-"""Runs the code that the manual shows."""
+"""Runs the code that the manual shows, and follows its links."""
 
 import contextlib
+import re
 import shlex
 
 import pytest
 import tensorflow as tf
-from making import code_blocks, command, run_cropfeed, write_images
+from making import ROOT, code_blocks, command, run_cropfeed, write_images
 
 import cropfeed
 
@@ -42,7 +43,7 @@ def run_page(page):
     names = {"cropfeed": cropfeed}
     # tests/frameworks runs the others.
     blocks = [block for block in code_blocks(page, "python") if "torch" not in block]
-    assert blocks
+    assert blocks or code_blocks(page, "sh")
     for block in blocks:
         exec(block, names)
         for value in names.values():
@@ -55,13 +56,39 @@ def run_page(page):
     [
         "docs/recipes.md",
         "docs/loader.md",
+        "docs/resuming.md",
         "docs/degradations.md",
         "docs/large-datasets.md",
         "docs/statistics.md",
         "docs/training.md",
         "docs/scores.md",
+        "docs/pair-checks.md",
+        "docs/clusters.md",
         "README.md",
     ],
 )
 def test_the_code_on_a_page_runs(reader_s_folder, page):
     run_page(page)
+
+
+def prose(page):
+    return re.sub(r"(?ms)^```.*?^```$", "", page.read_text())
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere_and_the_readme_links_every_page():
+    pages, dead, from_readme = sorted(ROOT.glob("docs/*.md")), [], set()
+    for page in [ROOT / "README.md", ROOT / "CHANGELOG.md", *pages]:
+        for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose(page)):
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                dead.append(f"{page.name}: {name}#{anchor}")
+            if page.name == "README.md":
+                from_readme.add(target)
+    assert dead == []
+    assert set(pages) <= from_readme
