@@ -84,7 +84,7 @@ def _measure(data: Dataset, options: dict[str, Any], seconds: float) -> LoaderSp
 
     # The first batch waits for compiling, and those behind it were made meanwhile.
     batches = iter(Batches(filler))
-    queued = (filler.threads + 2) * filler.run_length
+    queued = (filler.parallelism.threads + 2) * filler.parallelism.run_length
     for _ in range(queued):
         next(batches)
     before, count = counters(), 0
@@ -93,7 +93,7 @@ def _measure(data: Dataset, options: dict[str, Any], seconds: float) -> LoaderSp
         count += 1
     elapsed, *used = (now - then for now, then in zip(counters(), before, strict=True))
     busy, disk, network = (amount / elapsed for amount in used)
-    cores = min(usable_cores(), filler.threads)
+    cores = min(usable_cores(), filler.parallelism.threads)
     is_waiting = busy < _BUSY * cores
     limit = "network" if is_waiting and network else "disk" if is_waiting and disk else "processor"
     raw_bytes = sum(split.raw_bytes() for split in splits)

@@ -78,17 +78,15 @@ class CropReader:
         mixture: Mixture,
         role: str,
         samples: Samples,
-        frames: slice | list[int],
+        frames: list[int] | None,
         pending: bool,
         boxes: np.ndarray,
     ) -> None:
         self._splits, self._role, self._boxes, self._pending = mixture.splits, role, boxes, pending
-        self._channels, rows = mixture.manifest.channels[role], samples.rows[:, frames]
-        self._frames = rows.shape[1]
+        rows = samples.rows if frames is None else samples.rows.take(frames, axis=1)
+        self._channels, self._frames = mixture.manifest.channels[role], rows.shape[1]
         self._crops = crops_of(rows.ravel(), role, boxes.repeat(self._frames, axis=0))
-        self._datasets = samples.datasets.repeat(self._frames)
-        nowhere = np.zeros(len(self._crops), np.int64)
-        self._table = crop_table(nowhere, 0, self._crops["itemsize"], samples.flips.repeat(self._frames))
+        self._datasets, self._flips = samples.datasets.repeat(self._frames), samples.flips.repeat(self._frames)
         self._block: LoadedCrops | None = None
         """Where reading only finds addresses, all are found at once. That leaves a batch almost no Python to run."""
         if all(split.only_finds(self._crops[ours], pending) for split, ours in self._by_split(slice(None))):
@@ -110,7 +108,9 @@ class CropReader:
 
     def _read(self, part: slice, pending: bool) -> LoadedCrops:
         each = slice(part.start * self._frames, part.stop * self._frames)
-        crops, table, owners = self._crops[each], self._table[each].copy(), []
+        crops, owners = self._crops[each], []
+        table = np.zeros((len(crops), COLUMNS), np.int64)
+        table[:, ITEMSIZE], table[:, FLIPS] = crops["itemsize"], self._flips[each]
         for split, ours in self._by_split(each):
             owners.append(split.read_crops(crops[ours], self._role, pending))
             _place(table, ours, owners[-1])

@@ -49,7 +49,6 @@ from cropfeed.messages import printable, size_text
 from cropfeed.transforms.threads import usable_memory
 
 _ENDLESS = 1 << 62
-_BLOCKS_KEPT = 3
 
 
 class _PlannedBlock(NamedTuple):
@@ -89,13 +88,11 @@ class BatchFiller:
         self._has_fixed_size = not any(None in spec.shape[1:] for one in self._makers for spec in one.specs.values())
         self.are_alike = self._has_fixed_size and len(self._makers) == 1
         """All the samples have the same shapes, so the batches of a run can lie end to end in one array."""
-        self.threads, self.run_length, self._block_length = choose_parallelism(
-            mixture, settings, [maker.specs for maker in self._makers], self.are_alike, self.stream.epoch_size
-        )
-        if not outlines[0].frames:
-            # Samples are planned together only if their windows have one length.
-            self._block_length = 1
-        self._blocks = lru_cache(_BLOCKS_KEPT)(_BlockOnDemand)
+        stages = [maker.specs for maker in self._makers]
+        self.parallelism = choose_parallelism(mixture, settings, stages, self.are_alike, self.stream.epoch_size)
+        # Samples are planned together only if their windows have one length.
+        self._block_length = self.parallelism.block_length if outlines[0].frames else 1
+        self._blocks = lru_cache(self.parallelism.blocks_ahead + 2)(_BlockOnDemand)
 
     def __reduce__(self) -> tuple[type, tuple[Mixture, LoaderSettings]]:
         return BatchFiller, (self.mixture, self.settings)
@@ -164,7 +161,7 @@ class BatchFiller:
 
     def runs(self, steps: Steps) -> range:
         """Returns the first step of each run."""
-        return range(0, _ENDLESS if steps.count is None or steps.goes_on else steps.count, self.run_length)
+        return range(0, _ENDLESS if steps.count is None or steps.goes_on else steps.count, self.parallelism.run_length)
 
     def fill(self, steps: Steps, step: int, count: int = 1) -> dict[str, np.ndarray]:
         """Returns the batches of consecutive steps of one run, end to end. They must be alike, or only one."""
@@ -185,8 +182,9 @@ class BatchFiller:
         """Returns a step's block, and the bounds of the batches from there on, as far as the block goes."""
         stage, steps, step = steps.locate(step)
         number, place = divmod(step, self._block_length)
-        if place <= self.run_length < min(place + count, self._block_length):
-            self._plan_ahead(stage, steps, number + 1)
+        # The second run of a block shows that the steps are being taken in order.
+        if place <= self.parallelism.run_length < min(place + count, self._block_length):
+            self._plan_ahead(stage, steps, number + self.parallelism.blocks_ahead)
         block = self._block(stage, steps, number)
         return block, block.bounds[place : place + count + 1]
 

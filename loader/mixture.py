@@ -219,11 +219,12 @@ class Mixture:
         They have the columns that all the datasets have.
         """
         if len(self.splits) == 1:
-            return self.splits[0].index.rows[examples]
+            # Indexing would copy a row field by field, and keep the GIL.
+            return self.splits[0].index.rows.take(examples)
         first = self.splits[0].index.rows.dtype
         rows = np.empty(examples.shape, [(name, first[name]) for name in self._shared_columns])
         for number, split in enumerate(self.splits):
-            rows[datasets == number] = split.index.rows[examples[datasets == number]][self._shared_columns]
+            rows[datasets == number] = split.index.rows.take(examples[datasets == number])[self._shared_columns]
         return rows
 
     def values(self, name: str, datasets: np.ndarray, examples: np.ndarray) -> np.ndarray:

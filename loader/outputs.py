@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar, get_args
 
 import numpy as np
@@ -72,9 +73,14 @@ class Outputs:
         if not found or not all(isinstance(name, str) for name in found):
             raise Error(f"outputs cannot be {nest!r}. Give a name, or tuples and dicts of: {', '.join(OUTPUT_NAMES)}.")
         self.names: set[str] = set(found)
+        is_plain_tuple = nest == tuple(found) and len(found) > 1 and "info" not in found
+        self._pick = itemgetter(*found) if is_plain_tuple else None
+        """The usual nest is made without running any Python."""
 
     def arrange(self, arrays: dict[str, Any]) -> Any:
         """Puts flat arrays into the nest. The parts of `info` have paths for names, as in `info/box`."""
+        if self._pick:
+            return self._pick(arrays)
         return _map_nest(self.nest, lambda name: info_of(arrays) if name == "info" else arrays[name])
 
 

@@ -27,7 +27,7 @@ _SHARE_OF_MEMORY = 1 / 32
 """All the runs in flight take at most this much. A host may have a loader for each of eight GPUs."""
 _RUNS_WAITING = 3
 """Beside the runs being made, one is ready, one is being served, and TensorFlow has yet to let go of one."""
-_SAMPLES_PER_RUN = {"raw": 2048, "tiles": 1024, OLD_TILES: 32, "source": 1}
+_SAMPLES_PER_RUN = {"raw": 2048, "tiles": 1024, OLD_TILES: 32, "source": 16}
 """Runs are shorter where a sample takes more work, since a long run would delay the first batch and the exit."""
 _COMPUTED_SAMPLES_PER_RUN = 512
 _SLOW_SAMPLES_PER_RUN = 64
@@ -35,8 +35,9 @@ _SLOW_SAMPLES_PER_RUN = 64
 _SEPARATE_BATCHES_PER_RUN = 16
 """Batches that differ in shape each become tensors of their own in tf.data's graph."""
 
+_THREADS_PER_PLANNER = 8
 _RUNS_PER_BLOCK = 64
-_FRAMES_PER_BLOCK = 16_384
+_FRAMES_PER_BLOCK = 8192
 _DEGRADED_FRAMES_PER_BLOCK = 2048
 """Their draws take more room."""
 _GUESSED_FRAMES = 100
@@ -44,10 +45,14 @@ _GUESSED_FRAMES = 100
 
 class Parallelism(NamedTuple):
     threads: int
+    spare_threads: int
+    """These may be added beside a thread that keeps the GIL."""
     run_length: int
     """The number of steps that a thread makes at a time."""
     block_length: int
     """The number of steps that are planned together. It is a multiple of `run_length`."""
+    blocks_ahead: int
+    """This many blocks are planned before they are needed, each on a thread of its own."""
 
 
 def choose_parallelism(
@@ -85,7 +90,9 @@ def choose_parallelism(
 
     frames = _DEGRADED_FRAMES_PER_BLOCK if settings.degrades else _FRAMES_PER_BLOCK
     runs = frames // (run_length * settings.batch_size * (settings.frames or _GUESSED_FRAMES))
-    return Parallelism(threads, run_length, run_length * min(max(1, runs), _RUNS_PER_BLOCK))
+    spare = 0 if settings.threads else min(threads + 1, (in_flight // run_length - threads - _RUNS_WAITING) // 2)
+    block_length = run_length * min(max(1, runs), _RUNS_PER_BLOCK)
+    return Parallelism(threads, max(spare, 0), run_length, block_length, 1 + threads // _THREADS_PER_PLANNER)
 
 
 def _largest_size(mixture: Mixture) -> tuple[int, int]:

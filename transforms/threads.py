@@ -2,16 +2,19 @@
 
 import math
 import os
+import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import Generic, TypeVar
+from queue import SimpleQueue
+from typing import Any, Generic, TypeVar
 
 from cropfeed.errors import Error
 
@@ -22,6 +25,8 @@ _BYTES_PER_TASK = 4_000_000
 """A task holds several small images, since handing one to a thread costs as much as decoding it."""
 _BYTES_IN_FLIGHT = 2_000_000_000
 _THREADS_PER_CORE_WHILE_WAITING = 8
+_MOST_OF_A_TURN = 0.9
+"""A thread that wants the GIL gets it only after a whole switch interval, if its holder is busy."""
 _ROOT = Path("/")
 
 
@@ -75,29 +80,83 @@ def check_not_forked(process: int) -> None:
 
 
 def map_in_order(
-    function: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int | None = None
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int | None = None, spare: int = 0
 ) -> Generator[Result, None, None]:
-    """Like `map`, with at most `ahead` results made before they are asked for, so that memory is bounded."""
-    pending: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(threads, "cropfeed")
+    """Like `map`, with at most `ahead` results made before they are asked for, so that memory is bounded.
+
+    Beside a thread that is busy in Python, every worker waits for the GIL after each item. While the caller is kept
+    waiting in that way, up to `spare` more threads fill the gaps, and each may add two results to `ahead`.
+    """
+    workers, ahead = _Workers(function, threads, spare), ahead or 2 * threads
     # The generator may be closed while the interpreter is ending, when `os` is already gone.
     process, current_process = os.getpid(), os.getpid
     try:
         for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > (ahead or 2 * threads):
-                yield pending.popleft().result()
+            workers.put(item)
+            while len(workers.results) > ahead + 2 * int(workers.added):
+                yield workers.take()
                 check_not_forked(process)
-        while pending:
-            yield pending.popleft().result()
+        while workers.results:
+            yield workers.take()
             check_not_forked(process)
     finally:
-        # In a forked child the futures' locks may never be released.
+        # In a forked child the pool's locks may never be released.
         if current_process() == process:
-            # Not `cancel_futures`, which fails if this runs while the interpreter is ending.
-            for future in pending:
-                future.cancel()
-            pool.shutdown(wait=False)
+            workers.stop()
+
+
+class _Workers(Generic[Item, Result]):
+    """A thread goes from item to item until none is left. A `Future` for each would double the time under the GIL."""
+
+    def __init__(self, function: Callable[[Item], Result], threads: int, spare: int) -> None:
+        self._function, self._threads, self._spare = function, threads, spare
+        self._pool, self._lock, self._working = ThreadPoolExecutor(threads + spare, "cropfeed"), threading.Lock(), 0
+        self._is_stopped = False
+        self._waiting: deque[tuple[Item, SimpleQueue[Any]]] = deque()
+        self.results: deque[SimpleQueue[Any]] = deque()
+        """Each of these gets the result of one item, its error, and the time at which it was done."""
+        self.added = 0.0
+        """The number of spare threads in use. It rises quickly and falls slowly."""
+
+    def put(self, item: Item) -> None:
+        self.results.append(SimpleQueue())
+        with self._lock:
+            self._waiting.append((item, self.results[-1]))
+            starts = self._working < self._threads + int(self.added)
+            self._working += starts
+        if starts:
+            self._pool.submit(self._work)
+
+    def _work(self) -> None:
+        while True:
+            with self._lock:
+                if self._is_stopped or not self._waiting or self._working > self._threads + self.added:
+                    self._working -= 1
+                    return
+                item, result = self._waiting.popleft()
+            try:
+                result.put((self._function(item), None, time.perf_counter()))
+            except BaseException as error:
+                result.put((None, error, 0))
+
+    def take(self) -> Result:
+        waits = self.results[0].empty()
+        result, error, done_at = self.results.popleft().get()
+        if error:
+            try:
+                raise error
+            finally:
+                # Its traceback refers to this frame, and a cycle would keep the results.
+                del error
+        if waits and self._spare:
+            is_late = time.perf_counter() - done_at > _MOST_OF_A_TURN * sys.getswitchinterval()
+            self.added = min(max(self.added + (0.5 if is_late else -0.1), 0), self._spare + 0.9)
+        return result
+
+    def stop(self) -> None:
+        # It takes no lock, since garbage collection may call it in a thread that has the lock.
+        self._is_stopped = True
+        self._pool.shutdown(wait=False)
 
 
 def chunked(items: Iterable[Item], length: int) -> Iterator[list[Item]]:

@@ -152,11 +152,13 @@ def make_ahead(
     filler: BatchFiller, steps: Steps, finish: Callable[[dict[str, np.ndarray]], dict[str, Any]]
 ) -> Iterator[dict[str, Any]]:
     """Makes batches on threads, which also call `finish` on each."""
+    threads, spare_threads, run_length, *_ = filler.parallelism
 
     def make_run(step: int) -> list[dict[str, Any]]:
-        return [finish(batch) for batch in filler.fill_run(steps, step, filler.run_length)]
+        return [finish(batch) for batch in filler.fill_run(steps, step, run_length)]
 
-    return itertools.chain.from_iterable(map_in_order(make_run, filler.runs(steps), filler.threads, filler.threads + 1))
+    runs = map_in_order(make_run, filler.runs(steps), threads, threads + 1, spare_threads)
+    return itertools.chain.from_iterable(runs)
 
 
 def passes_of(batches: Batches) -> Passes:

@@ -22,7 +22,7 @@ def as_tf_data(filler: BatchFiller) -> tf.data.Dataset:
     settings, passes = filler.settings, Passes(filler.settings, filler.stream.epoch_size)
     first, usual = passes.upcoming(), passes.usual()
     is_full = len(settings.stages) == 1 and not (first.has_short_batch or usual.has_short_batch)
-    are_joined = filler.are_alike and filler.run_length > 1
+    are_joined = filler.are_alike and filler.parallelism.run_length > 1
     dataset = _runs_of_batches(filler, passes, are_joined, settings.batch_size if is_full and not are_joined else None)
     if are_joined:
         # This slices without copying.
@@ -57,7 +57,7 @@ def _runs_of_batches(filler: BatchFiller, passes: Passes, are_joined: bool, leng
     """An element is a run with its batches end to end if they `are_joined`, and otherwise one batch."""
     # The functions below must not refer to `filler` itself.
     specs, weak = filler.specs, WeakFiller(filler)
-    outputs, threads, run_length = filler.settings.outputs, filler.threads, filler.run_length
+    outputs, threads, run_length = filler.settings.outputs, filler.parallelism.threads, filler.parallelism.run_length
     texts = [name for name, spec in specs.items() if spec.dtype == TEXT]
     # Whether a prefetch asks for a second batch can depend on timing, so start_step keeps to its simpler rule.
     sees_looks = filler.settings.start_sample is not None

@@ -128,7 +128,7 @@ class ImageMaker:
         for role, frames, _ in self._cropped.values():
             others = read.get(role, [])
             read[role] = None if frames is None or others is None else sorted({*frames, *others})
-        return read
+        return {role: None if frames == [*range(self._settings.frames)] else frames for role, frames in read.items()}
 
     def _size(self, role: str, size: tuple[int, int] | None) -> tuple[int, int] | None:
         """Returns the size of a role's crop, given the target's."""
@@ -144,7 +144,7 @@ class ImageMaker:
 
     def _plan(self, samples: Samples) -> _Plan:
         def open_role(role: str, boxes: np.ndarray) -> Reader:
-            frames = self._frames_read[role] or slice(None)
+            frames = self._frames_read[role]
             return open_reader(self._mixture, self._settings, samples, role, frames, self._pending, boxes)
 
         if not self._degraded:

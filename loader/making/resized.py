@@ -38,7 +38,7 @@ def open_reader(
     settings: LoaderSettings,
     samples: Samples,
     role: str,
-    frames: slice | list[int],
+    frames: list[int] | None,
     pending: bool,
     boxes: np.ndarray,
 ) -> Reader:

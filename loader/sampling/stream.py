@@ -95,7 +95,7 @@ class SampleStream:
         rows = self._mixture.rows(datasets, windows)
         sizes = np.stack(self._mixture.target_sides(rows[:, 0]), axis=1).astype(np.int64)
         factors, scales = np.ones(len(keys)), np.full(len(keys), scale)
-        sides = np.where(flips[:, None] & TRANSPOSE, crop[::-1], crop) if crop else sizes // scale * scale
+        sides = np.array([crop, crop[::-1]]).take(flips & TRANSPOSE > 0, axis=0) if crop else sizes // scale * scale
         if settings.scale_range and settings.input_crop:
             low, high = settings.scale_range
             scales = low + (high - low) * uniform(keys, _SCALE)

@@ -1,5 +1,6 @@
 """How pixels lie in a record. An encoding is a way to write an image, and a way to read crops of it."""
 
+import ctypes
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,7 +10,6 @@ from cropfeed.errors import BadExample, Error
 from cropfeed.messages import option
 from cropfeed.records.crops import SLACK, CropPixels, DamagedCrop
 from cropfeed.records.manifest import OLD_TILES
-from cropfeed.records.memory import Memory
 from cropfeed.records.shard_bytes import ShardBytes
 from cropfeed.records.tfrecord import Buffer
 from cropfeed.transforms.codecs.decode import Decoding, decode_stored
@@ -90,17 +90,18 @@ def _read_source(role: StoredRole, crops: np.ndarray, _pending: bool) -> CropPix
     files = role.shards.load(crops["shard"], crops["offset"], crops["length"])
     # Only the crops are kept, since the whole images of a batch can be a hundred times as large.
     pixels, arrays = _empty_crops(crops, role.channels)
-    for crop, address, out in zip(crops, files.addresses.tolist(), arrays, strict=True):
-        _, _, length, height, width, itemsize, top, left, rows, columns, *_ = crop.tolist()
+    for number, (crop, address, out) in enumerate(zip(crops.tolist(), files.addresses.tolist(), arrays, strict=True)):
+        _, _, length, height, width, itemsize, top, left, rows, columns, *_ = crop
         try:
-            image = decode_stored(Memory(address, length).array().tobytes(), role.decoding)
+            image = decode_stored(ctypes.string_at(address, length), role.decoding)
         except BadExample as error:
-            raise DamagedCrop(crop, f"its file {error.text}") from None
+            raise DamagedCrop(crops[number], f"its file {error.text}") from None
         count, spare = divmod(role.channels, image.shape[2])
         if spare or image.itemsize != itemsize or len(image) < count * height or image.shape[1] < width:
-            raise DamagedCrop(crop, "its file has another size")
-        for number, part in enumerate(np.dsplit(out, count)):
-            part[:] = image[number * height + top :, left:][:rows, :columns]
+            raise DamagedCrop(crops[number], "its file has another size")
+        for part in range(count):
+            first, each = part * height + top, image.shape[2]
+            out[..., part * each : (part + 1) * each] = image[first : first + rows, left : left + columns]
     return pixels
 
 
@@ -109,10 +110,8 @@ def _empty_crops(crops: np.ndarray, channels: int) -> tuple[CropPixels, list[np.
     row_bytes = crops["columns"] * channels * crops["itemsize"]
     sizes = crops["rows"] * row_bytes
     memory, starts = np.empty(sizes.sum() + SLACK, np.uint8), np.cumsum(sizes) - sizes
-    arrays = [
-        np.ndarray((crop["rows"], crop["columns"], channels), f"u{crop['itemsize']}", memory, start)
-        for crop, start in zip(crops, starts, strict=True)
-    ]
+    layouts = zip(crops[["rows", "columns", "itemsize"]].tolist(), starts.tolist(), strict=True)
+    arrays = [np.ndarray((*size, channels), f"u{itemsize}", memory, start) for (*size, itemsize), start in layouts]
     return CropPixels(memory.ctypes.data + starts, row_bytes, memory), arrays
 
 
