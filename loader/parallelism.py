@@ -11,6 +11,7 @@ from cropfeed.loader.mixture import Mixture
 from cropfeed.loader.outputs import ArraySpec
 from cropfeed.loader.settings import LoaderSettings
 from cropfeed.records.manifest import OLD_TILES
+from cropfeed.transforms.degrade.chain import count_steps
 from cropfeed.transforms.threads import usable_cores, usable_memory
 
 _THREADS_THAT_COPY = 4
@@ -23,6 +24,7 @@ _THREADS_THAT_WAIT = 12
 _FEWEST_THREADS = 2
 
 _BYTES_PER_RUN = 64_000_000
+"""A long chain of degradations gets fewer, since it takes as long with those."""
 _SHARE_OF_MEMORY = 1 / 32
 """All the runs in flight take at most this much. A host may have a loader for each of eight GPUs."""
 _RUNS_WAITING = 3
@@ -80,7 +82,9 @@ def choose_parallelism(
     samples = min(_SAMPLES_PER_RUN[encoding] for encoding in encodings)
     samples = min(samples, _COMPUTED_SAMPLES_PER_RUN) if computes else samples
     samples = min(samples, _SLOW_SAMPLES_PER_RUN) if settings.transform or mixture.is_remote else samples
-    limits = [_BYTES_PER_RUN // batch_bytes, in_flight // (threads + _RUNS_WAITING), samples // settings.batch_size]
+    steps = max(count_steps(degrade or ()) for degrade in (settings.degrade, *settings.task_degrades))
+    run_bytes = _BYTES_PER_RUN // max(1, steps // 2)
+    limits = [run_bytes // batch_bytes, in_flight // (threads + _RUNS_WAITING), samples // settings.batch_size]
     if not are_alike:
         limits.append(_SEPARATE_BATCHES_PER_RUN)
     if not settings.training:

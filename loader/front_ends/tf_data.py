@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.data.ops.map_op import _MapDataset
 
 from cropfeed.loader.fill import BatchFiller
 from cropfeed.loader.front_ends.tf_lifetime import WeakFiller, tie_to_dataset, tie_to_pass, unless_exiting
@@ -58,6 +59,7 @@ def _runs_of_batches(filler: BatchFiller, passes: Passes, are_joined: bool, leng
     # The functions below must not refer to `filler` itself.
     specs, weak = filler.specs, WeakFiller(filler)
     outputs, threads, run_length = filler.settings.outputs, filler.parallelism.threads, filler.parallelism.run_length
+    types = [tf.as_dtype(spec.dtype) for spec in specs.values()]
     texts = [name for name, spec in specs.items() if spec.dtype == TEXT]
     # Whether a prefetch asks for a second batch can depend on timing, so start_step keeps to its simpler rule.
     sees_looks = filler.settings.start_sample is not None
@@ -91,23 +93,29 @@ def _runs_of_batches(filler: BatchFiller, passes: Passes, are_joined: bool, leng
             tensor.set_shape((length, *spec.shape[1:]))
         return outputs.arrange(dict(zip(specs, tensors, strict=True)))
 
+    def unpacked(batch: tf.Tensor) -> Any:
+        shapes = [(None,) * len(spec.shape) for spec in specs.values()]
+        return arranged(tf.raw_ops.OptionalGetValue(optional=batch, output_types=types, output_shapes=shapes))
+
     def make_runs(begun: tf.Tensor, first: Any, end: Any, count: int) -> tf.data.Dataset:
-        types, is_apart = [tf.as_dtype(one.dtype) for one in specs.values()], count > 1 and not are_joined
+        is_apart = count > 1 and not are_joined
 
         def make_run(step: tf.Tensor) -> Any:
             if not is_apart:
                 return arranged(tf.numpy_function(fill_joined, [begun, step, count], types))
             *tensors, made = tf.numpy_function(fill_apart, [begun, step, count], [*types * count, tf.int64])
-            return tf.ensure_shape(made, []), *map(arranged, chunked(tensors, len(types)))
-
-        def one_by_one(made: tf.Tensor, *batches: Any) -> tf.data.Dataset:
-            return _in_a_row([tf.data.Dataset.from_tensors(batch) for batch in batches]).take(made)
+            # An optional is a scalar that refers to tensors, so batches of any shapes can be stacked without a copy.
+            packed = [tf.raw_ops.OptionalFromValue(components=batch) for batch in chunked(tensors, len(types))]
+            return tf.stack(packed)[: tf.ensure_shape(made, [])]
 
         # TensorFlow's own pool has a thread for each core, which is too few for calls that mostly wait.
         waits = threads > usable_cores()
         steps = tf.data.Dataset.range(first, tf.minimum(begun[2], end), count)
         runs = steps.map(_as_written(make_run), threads + 1, deterministic=True, use_unbounded_threadpool=waits)
-        return runs.flat_map(_as_written(one_by_one)) if is_apart else runs
+        if not is_apart:
+            return runs
+        # The public `map` would send even this small function to the pool, whose threads are busy with runs.
+        return _MapDataset(runs.unbatch(), _as_written(unpacked), use_inter_op_parallelism=False)
 
     def make_pass(_: tf.Tensor) -> tf.data.Dataset:
         begun = tf.ensure_shape(tf.numpy_function(begin_pass, [], tf.int64), [3])
@@ -126,9 +134,3 @@ def _runs_of_batches(filler: BatchFiller, passes: Passes, are_joined: bool, leng
 def _once(make: Callable[[tf.Tensor], tf.data.Dataset]) -> tf.data.Dataset:
     """Calls `make` in each iteration, when its first element is asked for."""
     return tf.data.Dataset.range(1).flat_map(_as_written(make))
-
-
-def _in_a_row(datasets: list[tf.data.Dataset]) -> tf.data.Dataset:
-    """Concatenates by halves, so that an element passes through few iterators."""
-    half = len(datasets) // 2
-    return _in_a_row(datasets[:half]).concatenate(_in_a_row(datasets[half:])) if half else datasets[0]

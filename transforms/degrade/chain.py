@@ -91,6 +91,10 @@ def usual_scale(degrade: Degrade) -> int:
     return max((step.usual_scale for step, _ in _flatten(degrade, (), []) if isinstance(step, Resize)), default=1)
 
 
+def count_steps(degrade: Degrade) -> int:
+    return sum(1 for _ in _flatten(degrade, (), []))
+
+
 class Draws(NamedTuple):
     """The random choices for some windows. Most arrays have an entry for each frame, with the windows end to end."""
 
