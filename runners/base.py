@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -56,6 +57,15 @@ def import_beam(freeze: bool = False) -> None:
     finally:
         if collects:
             gc.enable()
+
+
+def new_pipeline(runner: Any, options: Any) -> Any:
+    """Beam makes a folder for transforms in other languages, which we have none of. Only `run` would remove it."""
+    import apache_beam as beam
+
+    pipeline = beam.Pipeline(runner, options)
+    os.rmdir(pipeline.local_tempdir)
+    return pipeline
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from cropfeed.errors import Error
-from cropfeed.runners.base import Launch, MakeTransform, announce, import_beam
+from cropfeed.runners.base import Launch, MakeTransform, announce, import_beam, new_pipeline
 from cropfeed.runners.beam_options import parse_all, parse_known
 from cropfeed.runners.shipping import stage_cropfeed
 from cropfeed.runners.worker_errors import WorkerErrors
@@ -52,14 +52,13 @@ class DataflowLaunch(Launch):
             raise
 
     def _submit(self, make_transform: MakeTransform) -> tuple[Any, Any]:
-        import apache_beam as beam
         from apache_beam.options.pipeline_options import PipelineOptions
         from apache_beam.runners.dataflow import DataflowRunner
 
         runner = DataflowRunner()
         with tempfile.TemporaryDirectory() as folder, _explained("The job was not submitted to Dataflow"):
             shipping = stage_cropfeed(Path(folder), self._addresses) if self._ships else []
-            pipeline = beam.Pipeline(runner, PipelineOptions([*shipping, *self._arguments]))
+            pipeline = new_pipeline(runner, PipelineOptions([*shipping, *self._arguments]))
             pipeline | make_transform(self._threads)
             return pipeline.run(), getattr(runner, "dataflow_client", None)
 

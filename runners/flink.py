@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from cropfeed import checks
 from cropfeed.errors import Error
-from cropfeed.runners.base import Launch, MakeTransform, announce, import_beam
+from cropfeed.runners.base import Launch, MakeTransform, announce, import_beam, new_pipeline
 from cropfeed.runners.beam_options import parse_all, parse_known
 from cropfeed.runners.flink_cluster import Cluster, is_this_machine
 from cropfeed.runners.flink_jar import ENTRY_CLASS, check_jar, download_jar, pack_job
@@ -130,12 +130,11 @@ class FlinkLaunch(Launch):
 
 
 def _translate(transform: Any, options: Any) -> Any:
-    import apache_beam as beam
     from apache_beam.runners.pipeline_utils import group_by_key_input_visitor
     from apache_beam.runners.portability.portable_runner import PortableRunner
 
     try:
-        pipeline = beam.Pipeline(PortableRunner(), options)
+        pipeline = new_pipeline(PortableRunner(), options)
     except ValueError as error:
         raise Error(" ".join(str(error).split())) from None
     pipeline | transform

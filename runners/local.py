@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from cropfeed import checks
 from cropfeed.errors import Error
-from cropfeed.runners.base import Launch, MakeTransform
+from cropfeed.runners.base import Launch, MakeTransform, new_pipeline
 from cropfeed.runners.beam_options import parse_known
 from cropfeed.runners.worker_errors import WorkerErrors
 
@@ -24,13 +24,12 @@ class LocalLaunch(Launch):
         self._threads = checks.whole_number("--direct_num_workers", known.direct_num_workers, 0, 1024) or None
 
     def _run(self, make_transform: MakeTransform, errors: WorkerErrors) -> None:
-        import apache_beam as beam
         from apache_beam.options.pipeline_options import PipelineOptions
         from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
         try:
             options = PipelineOptions([], pipeline_type_check=False, save_main_session=False)
-            pipeline = beam.Pipeline(FnApiRunner(), options)
+            pipeline = new_pipeline(FnApiRunner(), options)
             pipeline | make_transform(self._threads)
             pipeline.runner.run_pipeline(pipeline, options).wait_until_finish()
         except RuntimeError as failure:

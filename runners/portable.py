@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cropfeed import checks
 from cropfeed.errors import Error
-from cropfeed.runners.base import Launch, MakeTransform, import_beam
+from cropfeed.runners.base import Launch, MakeTransform, import_beam, new_pipeline
 from cropfeed.runners.beam_options import parse_known, parse_leniently
 from cropfeed.runners.shipping import stage_cropfeed
 from cropfeed.runners.worker_errors import WorkerErrors, root_cause
@@ -32,7 +32,6 @@ class PortableLaunch(Launch):
                 )
 
     def _run(self, make_transform: MakeTransform, errors: WorkerErrors) -> None:
-        import apache_beam as beam
         import grpc  # type: ignore[import-untyped, unused-ignore]
         from apache_beam.options.pipeline_options import PipelineOptions
         from apache_beam.runners.portability.portable_runner import PortableRunner
@@ -43,7 +42,7 @@ class PortableLaunch(Launch):
             if self._environment != "LOOPBACK":
                 defaults += stage_cropfeed(Path(scratch), self._addresses.values())
             try:
-                pipeline = beam.Pipeline(PortableRunner(), PipelineOptions([*defaults, *self._beam_args]))
+                pipeline = new_pipeline(PortableRunner(), PipelineOptions([*defaults, *self._beam_args]))
                 pipeline | transform
                 result = pipeline.run()
             except grpc.FutureTimeoutError:

@@ -19,6 +19,7 @@ import apache_beam as beam
 import cloudpickle  # type: ignore[import-untyped, unused-ignore]
 
 from cropfeed.errors import Error
+from cropfeed.runners.base import new_pipeline
 from cropfeed.runners.dask.bundles import Division, FusedStage, KeyGroup, Packet, ParDoCall, Part
 from cropfeed.runners.dask.scheduler import DaskConnection
 
@@ -27,7 +28,7 @@ _LEAST_BUNDLES = 8
 
 
 def run_on_dask(transform: Any, connection: DaskConnection) -> None:
-    pipeline = beam.Pipeline(options=beam.options.pipeline_options.PipelineOptions([], pipeline_type_check=False))
+    pipeline = new_pipeline(None, beam.options.pipeline_options.PipelineOptions([], pipeline_type_check=False))
     pipeline | transform
     _Translation(pipeline).run(connection)
 
