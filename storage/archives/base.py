@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 from cropfeed.errors import BadExample, Error
 from cropfeed.messages import size_text
 from cropfeed.storage.base import File, Storage
+from cropfeed.transforms.codecs.header import SeekableReader
 
 MOST_UNPACKED_BYTES = 256_000_000
 """The limit for a compressed member that is held in memory."""
@@ -83,34 +84,16 @@ def require_small(member: Member) -> None:
         raise BadExample(f"unpacks to {sizes} for a compressed member; unpack the archive yourself")
 
 
-class FilePart(io.RawIOBase):
+class FilePart(SeekableReader):
     """A stretch of an open file, as a file of its own. Closing it closes that file."""
 
     def __init__(self, file: Any, start: int, size: int) -> None:
-        self._file, self._start, self._size, self._position = file, start, size, 0
+        def read_at(offset: int, count: int) -> bytes:
+            file.seek(start + offset)
+            return file.read(count)
 
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, self._size)[whence])
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        left = max(0, self._size - self._position)
-        self._file.seek(self._start + self._position)
-        data = self._file.read(left if size < 0 else min(size, left))
-        self._position += len(data)
-        return data
-
-    def readinto(self, buffer: Any) -> int:
-        target = memoryview(buffer).cast("B")
-        data = self.read(len(target))
-        target[: len(data)] = data
-        return len(data)
+        super().__init__(read_at, size)
+        self._file = file
 
     def close(self) -> None:
         self._file.close()

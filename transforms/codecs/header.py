@@ -166,12 +166,11 @@ class FileBytes:
         return struct.unpack(fields, self.exactly(offset, struct.calcsize(fields)))
 
 
-class FileBytesIO(io.RawIOBase):
-    """Wraps a `FileBytes` for the libraries that need a file object."""
+class SeekableReader(io.RawIOBase):
+    """A read-only file object. `read_at(offset, count)` gives its bytes, and is never asked for any past `size`."""
 
-    def __init__(self, source: FileBytes) -> None:
-        self._source = source
-        self._position = 0
+    def __init__(self, read_at: Callable[[int, int], bytes], size: int) -> None:
+        self._read_at, self._size, self._position = read_at, size, 0
 
     def readable(self) -> bool:
         return True
@@ -180,11 +179,12 @@ class FileBytesIO(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, int(offset) + (0, self._position, self._source.size)[whence])
+        self._position = max(0, int(offset) + (0, self._position, self._size)[whence])
         return self._position
 
     def read(self, size: int = -1) -> bytes:
-        data = self._source.up_to(self._position, self._source.size if size < 0 else int(size))
+        left = max(0, self._size - self._position)
+        data = self._read_at(self._position, left if size < 0 else min(int(size), left)) if left else b""
         self._position += len(data)
         return data
 
@@ -193,6 +193,14 @@ class FileBytesIO(io.RawIOBase):
         data = self.read(len(target))
         target[: len(data)] = data
         return len(data)
+
+
+class FileBytesIO(SeekableReader):
+    """Wraps a `FileBytes` for the libraries that need a file object."""
+
+    def __init__(self, source: FileBytes) -> None:
+        super().__init__(source.up_to, source.size)
+        self._source = source
 
 
 def exif_orientation(exif: bytes) -> int:
