@@ -4,8 +4,9 @@ from apache_beam.pvalue import PBegin, PCollection
 
 from cropfeed.pipelines.build.discover import FindExamples, SourceSummary
 from cropfeed.pipelines.build.job import BuildJob
-from cropfeed.pipelines.build.plan import PlanShards, ShardPlan
+from cropfeed.pipelines.build.plan import PlanShards
 from cropfeed.pipelines.build.publish import Commit
+from cropfeed.pipelines.build.shards import ShardPlan
 from cropfeed.pipelines.build.write import WriteShards
 from cropfeed.pipelines.dofns import JobTransform
 from cropfeed.pipelines.example import Example

@@ -22,6 +22,8 @@ class Launch(ABC):
     """A way to run one job. Making one checks the options, and neither writes nor submits anything."""
 
     is_local = False
+    most_processes = 0
+    """How many worker processes of its own a job may start on this machine."""
     waits = True
     """If it is False, `run` only stages the job, and nobody will read its report."""
 

@@ -1,16 +1,19 @@
 """Runs a job in this process, on Beam's embedded engine.
 
 `DirectRunner` would try to download Prism, and Beam's own multi-process mode listens on every interface and hangs when
-a worker dies. The cores are used by threads inside the steps instead, so a worker cannot die apart from the build.
+a worker dies. The cores are used inside the steps instead, by threads and by the workers of `processes`.
 """
 
+import math
 from collections.abc import Sequence
 
 from cropfeed import checks
 from cropfeed.errors import Error
 from cropfeed.runners.base import Launch, MakeTransform, new_pipeline
 from cropfeed.runners.beam_options import parse_known
+from cropfeed.runners.processes import THREADS_PER_PROCESS
 from cropfeed.runners.worker_errors import WorkerErrors
+from cropfeed.transforms.threads import usable_cores
 
 
 class LocalLaunch(Launch):
@@ -22,6 +25,8 @@ class LocalLaunch(Launch):
         if others:
             raise Error(f"A local job has no use for {others[0]}. It takes --direct_num_workers=N; or add a --runner.")
         self._threads = checks.whole_number("--direct_num_workers", known.direct_num_workers, 0, 1024) or None
+        if (threads := self._threads or usable_cores()) > 1:
+            self.most_processes = math.ceil(threads / THREADS_PER_PROCESS)
 
     def _run(self, make_transform: MakeTransform, errors: WorkerErrors) -> None:
         from apache_beam.options.pipeline_options import PipelineOptions

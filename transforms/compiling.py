@@ -9,6 +9,7 @@ from typing import Any
 
 from numba import njit
 from numba.core.caching import FunctionCache
+from numba.core.registry import cpu_target
 
 
 class _OptionalCache(FunctionCache):
@@ -25,6 +26,11 @@ class _OptionalCache(FunctionCache):
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(Exception):
             super().save_overload(signature, compiled)
+
+
+def start_numba() -> None:
+    """Loads the parts of Numba that it would otherwise load with the first kernel."""
+    cpu_target.target_context.refresh()
 
 
 def kernel(signature: str | None = None, *, nogil: bool = True, **options: Any) -> Callable[[Callable[..., Any]], Any]:

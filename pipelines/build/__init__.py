@@ -22,13 +22,18 @@ from cropfeed.pipelines.build.reruns import (
     sources_to_keep,
     with_encoding_of,
 )
+from cropfeed.pipelines.build.shards import warm_up
 from cropfeed.pipelines.build.shorthand import explaining_layouts, spelled_out
 from cropfeed.pipelines.counts import BuildCounts
 from cropfeed.pipelines.options import BuildArguments, BuildOptions, Progress, RecipeName
 from cropfeed.results import BuildReport
 from cropfeed.runners.base import Launch
 from cropfeed.runners.launch import choose_launch
+from cropfeed.runners.processes import worker_processes
 from cropfeed.storage.addresses import Address
+
+_SOURCE_BYTES_PER_PROCESS = 32_000_000
+"""Decoding this much takes about as long as starting a worker process."""
 
 
 @takes_options(BuildArguments, after=3)
@@ -72,7 +77,9 @@ def run_build(
             is_remote = job.source.storage.is_remote or job.output.storage.is_remote
             last = LastBuild(job, side_contents) if launch.is_local and not (job.options.dry_run or is_remote) else None
             if not (report := last and last.report_if_unchanged()):
-                report = _run(job, launch, progress)
+                count = min(launch.most_processes, last.source_bytes // _SOURCE_BYTES_PER_PROCESS) if last else 0
+                with worker_processes(count, partial(warm_up, job.recipe.libraries)) as processes:
+                    report = _run(replace(job, processes=processes), launch, progress)
                 with explaining():
                     if report.has_run and (error := error_in(report, job)):
                         raise error

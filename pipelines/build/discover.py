@@ -5,20 +5,18 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.pvalue import AsIter, AsSingleton, PBegin, PCollection, TaggedOutput
 
-from cropfeed.errors import BadExample, Error
+from cropfeed.errors import Error
 from cropfeed.messages import option
 from cropfeed.pipelines.build.changes import Changes, Keys, check_changes
 from cropfeed.pipelines.build.channels import why_unusual
 from cropfeed.pipelines.build.job import BuildJob
 from cropfeed.pipelines.build.report import make_report
 from cropfeed.pipelines.build.reruns import earlier_run, published_manifest, sources_to_keep
-from cropfeed.pipelines.build.steps import TooSmall
 from cropfeed.pipelines.counts import BuildCounts
 from cropfeed.pipelines.dofns import Chunk, JobTransform, count_metric, items_of, step
 from cropfeed.pipelines.example import Example, stable_fraction
@@ -33,7 +31,7 @@ from cropfeed.transforms.threads import chunked, map_in_order
 _TASKS_PER_CHUNK = 20_000
 _ITEMS_HELD = 50_000
 # Each group is joined by one worker. A cluster needs many groups, and on one disk they are only overhead.
-_LOCAL_GROUPS, _REMOTE_GROUPS = 64, 4096
+_LOCAL_GROUPS, _DISK_GROUPS, _REMOTE_GROUPS = 16, 64, 4096
 _REMOTE_HEADERS_AT_ONCE = 32
 _EXAMPLES_PER_RANGE = 100_000
 
@@ -81,7 +79,7 @@ def _divide_search(_: Any, job: BuildJob) -> Iterator[Chunk[Any]]:
 def _search(tasks: Chunk[Any], job: BuildJob) -> Iterator[Any]:
     """Gives what the tasks find in groups, such that all items with one join key are in the same group."""
     counts = BuildCounts()
-    group_count = _REMOTE_GROUPS if job.source.storage.is_remote else _LOCAL_GROUPS
+    group_count = _REMOTE_GROUPS if job.source.storage.is_remote else _LOCAL_GROUPS if job.is_local else _DISK_GROUPS
     for items in chunked((item for task in tasks.items for item in job.source.search(task, counts)), _ITEMS_HELD):
         groups = defaultdict(list)
         for join_key, item in items:
@@ -145,8 +143,7 @@ def _select_and_measure(found: _Joined, selection: Selection, job: BuildJob) -> 
             selected.append(with_split(example, job.options, counts))
             if not selection.excluded_before.isdisjoint(names):
                 counts.returning.add(example.key)
-    measure, is_remote = partial(_with_size, job), job.source.storage.is_remote
-    for result in map_in_order(measure, selected, _REMOTE_HEADERS_AT_ONCE) if is_remote else map(measure, selected):
+    for result in _with_sizes(selected, job):
         if result is None:
             counts.dropped_small += 1
         elif isinstance(result, Bad):
@@ -163,19 +160,18 @@ def _select_and_measure(found: _Joined, selection: Selection, job: BuildJob) -> 
             yield TaggedOutput("counts_and_keys", Keys(split, own, channels))
 
 
-def _with_size(job: BuildJob, example: Example) -> Example | Bad | None:
-    try:
-        given = job.source.sizes(example)
-        images = job.recipe.apply(given, job.options)
-    except TooSmall:
-        return None
-    except BadExample as error:
-        return Bad(example.key, error.text)
-    return example._replace(
-        raw_bytes=images.raw_bytes(job.channels_from(given.channels)),
-        shortest_side=min(images.target.shape[:2]),
-        channels=given.channels if job.source.decoding.keep_channels else (),
-    )
+def _with_sizes(examples: list[Example], job: BuildJob) -> Iterator[Example | Bad | None]:
+    sizes: Iterable[Any]
+    if job.source.storage.is_remote:
+        sizes = map_in_order(job.measure, examples, _REMOTE_HEADERS_AT_ONCE)
+    else:
+        sizes = job.processes.map(job.measure, examples) if job.processes else map(job.measure, examples)
+    for example, size in zip(examples, sizes, strict=True):
+        if size is None or isinstance(size, Bad):
+            yield size
+        else:
+            raw_bytes, shortest_side, channels = size
+            yield example._replace(raw_bytes=raw_bytes, shortest_side=shortest_side, channels=channels)
 
 
 def _count(example: Example, counts: BuildCounts) -> None:

@@ -4,10 +4,12 @@ import os
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from cropfeed.errors import Error
+from cropfeed.errors import BadExample, Error
 from cropfeed.pipelines.build.channels import usual_channels
 from cropfeed.pipelines.build.recipes import Recipe, recipe_named
+from cropfeed.pipelines.build.steps import TooSmall
 from cropfeed.pipelines.counts import BuildCounts
+from cropfeed.pipelines.example import Example
 from cropfeed.pipelines.options import BuildOptions
 from cropfeed.pipelines.side_files import SideFiles
 from cropfeed.pipelines.sources import lists
@@ -16,6 +18,8 @@ from cropfeed.pipelines.sources.choose import SourceRequest
 from cropfeed.pipelines.sources.tables import read_table
 from cropfeed.records.index import ValueType
 from cropfeed.records.output import Output
+from cropfeed.results import Bad
+from cropfeed.runners.processes import WorkerProcesses
 from cropfeed.runners.worker_errors import WorkerErrors
 from cropfeed.storage.addresses import Address
 from cropfeed.storage.schemes import storage_at
@@ -43,7 +47,9 @@ class BuildJob:
     is_watched: bool = True
     """A launching process will read its report. Otherwise the job itself must fail if it publishes nothing."""
     is_local: bool = False
-    """The launching process is its only worker."""
+    """The launching process runs all its steps."""
+    processes: WorkerProcesses | None = None
+    """If a local build is large, these read the headers and write the shards."""
     is_update: bool = False
     """OUT holds a dataset already."""
     has_lists: bool = False
@@ -74,6 +80,19 @@ class BuildJob:
         given = of_images if self.options.no_target else of_images[:-1]
         count = self.recipe.stored_inputs(len(given), self.options)
         return [*given] if count == len(given) else [of_images[0]] * count
+
+    def measure(self, example: Example) -> tuple[int, int, tuple[int, ...]] | Bad | None:
+        """Reads an example's headers. Gives its `raw_bytes`, `shortest_side` and `channels`, or None to drop it."""
+        try:
+            given = self.source.sizes(example)
+            images = self.recipe.apply(given, self.options)
+        except TooSmall:
+            return None
+        except BadExample as error:
+            return Bad(example.key, error.text)
+        channels = given.channels
+        kept = channels if self.source.decoding.keep_channels else ()
+        return images.raw_bytes(self.channels_from(channels)), min(images.target.shape[:2]), kept
 
     def encoding_for(self, raw_bytes: int) -> str:
         """The encoding of the shards, if all the examples together have this many bytes of pixels."""

@@ -6,7 +6,6 @@ A hash of the key decides where a shard ends, so that new files change few shard
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import apache_beam as beam
@@ -14,6 +13,7 @@ from apache_beam.pvalue import AsSingleton, PCollection
 
 from cropfeed.pipelines.build.discover import SourceSummary
 from cropfeed.pipelines.build.job import BuildJob
+from cropfeed.pipelines.build.shards import ShardPlan
 from cropfeed.pipelines.dofns import Chunk, JobTransform, items_of, step
 from cropfeed.pipelines.example import Example, stable_fraction
 from cropfeed.records.manifest import digest_of_json
@@ -21,18 +21,6 @@ from cropfeed.records.manifest import digest_of_json
 _EXAMPLES_PER_CHUNK = 2000
 _MOST_TIMES_THE_SIZE = 16
 _USUAL_SHARE_IN_TILES = 0.5
-
-
-@dataclass(frozen=True)
-class ShardPlan:
-    split: str
-    encoding: str
-    examples: list[Example]
-    before: list[Example]
-    after: list[Example]
-    """The examples on either side, if the recipe has a step that needs them."""
-    fingerprint: str
-    """A hash of everything that the shard's bytes depend on."""
 
 
 class PlanShards(JobTransform[BuildJob]):

@@ -15,7 +15,7 @@ from cropfeed.pipelines.side_files import report_from_json
 from cropfeed.records.manifest import MANIFEST, OWN_FOLDER, Manifest, Provenance, digest
 from cropfeed.records.reader import SplitReader
 from cropfeed.results import BuildReport
-from cropfeed.storage.base import JsonFile
+from cropfeed.storage.base import File, JsonFile
 
 
 def published_manifest(job: BuildJob) -> Manifest | None:
@@ -108,9 +108,11 @@ class LastBuild:
         options = replace(job.options, overwrite=False, encoding="auto")
         request = (PIXELS_VERSION, job.recipe.name, options, job.source.address, side_contents)
         state = hashlib.sha256(ascii((__version__, request)).encode())
+        self.source_bytes = 0
         # This is taken before the job lists SOURCE, so a file that changes meanwhile makes the next run look again.
         for file in job.source.files_to_watch():
             state.update(ascii(file[:]).encode())
+            self.source_bytes += file.size if isinstance(file, File) else 0
         self._state = state.hexdigest()
 
     def report_if_unchanged(self) -> BuildReport | None:

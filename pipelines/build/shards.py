@@ -1,13 +1,15 @@
 """Decodes the examples of planned shards, applies the recipe and writes the records, on all of a worker's cores.
 
 A thread takes a few examples from their files to the shard's file, while the pixels are still in its cache. File
-systems let one thread at a time write to a file, so the threads take turns among several shards.
+systems let one thread at a time write to a file, so the threads take turns among several shards. A large local
+build divides its shards and its threads among worker processes, which must not import Beam.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib import metadata
 from itertools import chain, islice, tee
@@ -16,12 +18,12 @@ from typing import Any, NamedTuple
 
 from cropfeed.errors import BadExample
 from cropfeed.pipelines.build.job import BuildJob
-from cropfeed.pipelines.build.plan import ShardPlan
 from cropfeed.pipelines.example import Example, ExampleImages
 from cropfeed.records.index import Index
 from cropfeed.records.output import Receipt
 from cropfeed.records.writer import FramePlace, Record, ShardWriter, make_record
 from cropfeed.results import Bad
+from cropfeed.runners.processes import THREADS_PER_PROCESS
 from cropfeed.transforms.threads import InOrder, Threads, chunked, interleaved, map_in_order
 
 _MOST_OPEN_SHARDS = 32
@@ -30,7 +32,23 @@ _LIBRARIES = (
     "tifffile"
 )
 
-WrittenShard = tuple[ShardPlan, Receipt, Index]
+WrittenShard = tuple[Receipt, Index]
+
+
+@dataclass(frozen=True)
+class ShardPlan:
+    split: str
+    encoding: str
+    examples: list[Example]
+    before: list[Example]
+    after: list[Example]
+    """The examples on either side, if the recipe has a step that needs them."""
+    fingerprint: str
+    """A hash of everything that the shard's bytes depend on."""
+
+
+_Work = list[tuple[ShardPlan, Threads]]
+"""Shards that allow the same number of threads."""
 
 
 def write_shards(plans: list[ShardPlan], job: BuildJob, cores: int | None) -> Generator[WrittenShard, None, None]:
@@ -40,12 +58,46 @@ def write_shards(plans: list[ShardPlan], job: BuildJob, cores: int | None) -> Ge
     for plan in plans:
         threads = _threads_for(plan, job, cores)
         groups[threads.count, _shards_at_once(plan, job, threads)].append((plan, threads))
-    for (count, at_once), group in groups.items():
-        with ExitStack() as files:
-            shards = (_OpenShard(plan, job, files.enter_context(ExitStack())).tasks(threads) for plan, threads in group)
-            with closing(map_in_order(call, interleaved(shards, at_once), count)) as results:
-                # Results come in order, so a shard's last task is seen only when all its other tasks have ended.
-                yield from (shard.finish() for shard in results if shard)
+    for work in groups.values():
+        if job.processes:
+            yield from job.processes.stream([partial(_write, part, job) for part in _divide(work, job.processes.count)])
+        else:
+            yield from _write(work, job)
+
+
+def warm_up(libraries: tuple[str, ...]) -> None:
+    """Does what a worker process can do while the launching one imports Beam."""
+    from cropfeed.transforms.compiling import start_numba
+
+    start_numba()
+    _library_versions(libraries)
+
+
+def _divide(work: _Work, processes: int) -> list[_Work]:
+    """Makes parts of about equal size. Each gets its share of the threads, so that they all end at about one time."""
+    _, threads = work[0]
+    count = min(processes, len(work), math.ceil(threads.count / THREADS_PER_PROCESS))
+    parts, sizes = [_Work() for _ in range(count)], [0] * count
+    for plan, own in work:
+        least = sizes.index(min(sizes))
+        parts[least].append((plan, own))
+        sizes[least] += sum(example.raw_bytes for example in plan.examples)
+
+    def share(threads: Threads, size: int) -> Threads:
+        cores, count = (max(1, round(whole * size / sum(sizes))) for whole in (threads.cores, threads.count))
+        return replace(threads, cores=cores, count=count)
+
+    return [[(plan, share(own, size)) for plan, own in part] for part, size in zip(parts, sizes, strict=True)]
+
+
+def _write(work: _Work, job: BuildJob) -> Generator[WrittenShard, None, None]:
+    first, usual = work[0]
+    with ExitStack() as files:
+        shards = (_OpenShard(plan, job, files.enter_context(ExitStack())).tasks(threads) for plan, threads in work)
+        tasks = interleaved(shards, _shards_at_once(first, job, usual))
+        with closing(map_in_order(call, tasks, usual.count)) as results:
+            # Results come in order, so a shard's last task is seen only when all its other tasks have ended.
+            yield from (shard.finish() for shard in results if shard)
 
 
 def _threads_for(plan: ShardPlan, job: BuildJob, cores: int | None) -> Threads:
@@ -103,7 +155,7 @@ class _OpenShard:
         receipt = Receipt(
             plan.fingerprint, plan.split, shard, plan.examples[0].order, list(self._bad), *counts, libraries
         )
-        return plan, receipt, index
+        return receipt, index
 
 
 @cache

@@ -10,8 +10,8 @@ from apache_beam.pvalue import AsIter, AsSingleton, PCollection, TaggedOutput
 
 from cropfeed.messages import option, size_text
 from cropfeed.pipelines.build.job import BuildJob
-from cropfeed.pipelines.build.plan import ShardPlan, expected_bytes
-from cropfeed.pipelines.build.shards import write_shards
+from cropfeed.pipelines.build.plan import expected_bytes
+from cropfeed.pipelines.build.shards import ShardPlan, write_shards
 from cropfeed.pipelines.counts import BuildCounts
 from cropfeed.pipelines.dofns import JobTransform, count_metric, step
 from cropfeed.records.output import Receipt
@@ -36,7 +36,7 @@ class WriteShards(JobTransform[BuildJob]):
             # A cluster writes several shards at once on its workers. Here one call must do that, on its threads.
             size = _EXAMPLES_PER_CALL
             batching = beam.BatchElements(size, size, element_size_fn=_length, record_metrics=False)
-            batches = plans | beam.Reshuffle() | batching
+            batches = plans | batching
         else:
             # Without the reshuffle, the runner would write all the shards of a range on the worker that planned them.
             batches = plans | beam.Map(lambda plan: [plan]) | beam.Reshuffle()
@@ -90,14 +90,15 @@ def _write_shards(plans: list[ShardPlan], threads: int | None, no_room: str | No
         counts.no_room.add(no_room)
         yield TaggedOutput("counts", counts)
         return
-    missing = []
+    missing = {}
     for plan in plans:
         if receipt := _finished(plan, job):
             yield from _results(plan, receipt, not _written_mark(plan, job).exists(), job)
         else:
-            missing.append(plan)
-    with closing(write_shards(missing, job, threads)) as written:
-        for plan, receipt, index in written:
+            missing[plan.fingerprint] = plan
+    with closing(write_shards([*missing.values()], job, threads)) as written:
+        for receipt, index in written:
+            plan = missing[receipt.fingerprint]
             _written_mark(plan, job).write(True)
             job.output.save_receipt(receipt, index)
             yield from _results(plan, receipt, False, job)
