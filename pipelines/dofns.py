@@ -1,7 +1,9 @@
 """The small pieces of Beam that all of cropfeed's jobs use."""
 
+import pickle
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import apache_beam as beam
@@ -18,6 +20,20 @@ class Chunk(Generic[T]):
     """Many small things as one element, since Beam takes longer to encode an element than we take to handle a name."""
 
     items: list[T]
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return pickle.dumps(self.items)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Beam also pickles elements between any two steps, only to show their size. That is done once here."""
+        return _unpickle_chunk, (self._pickled,)
+
+
+def _unpickle_chunk(pickled: bytes) -> Chunk[Any]:
+    chunk = Chunk(pickle.loads(pickled))
+    vars(chunk)["_pickled"] = pickled
+    return chunk
 
 
 def items_of(chunks: Iterable[Chunk[T]]) -> Iterator[T]:
@@ -39,6 +55,10 @@ class JobTransform(beam.PTransform, Generic[T]):
 class _Step(beam.DoFn):
     def __init__(self, function: Callable[..., Iterable[Any] | None], job: Any) -> None:
         self._function, self._job = function, job
+
+    def __dir__(self) -> list[str]:
+        """Beam searches the signature of every listed method for state and timers, a hundred times in each job."""
+        return ["process"]
 
     def process(self, element: Any, *others: Any) -> Any:
         errors: WorkerErrors = self._job.errors

@@ -4,16 +4,13 @@
 a worker dies. The cores are used inside the steps instead, by threads and by the workers of `processes`.
 """
 
-import math
 from collections.abc import Sequence
 
 from cropfeed import checks
 from cropfeed.errors import Error
 from cropfeed.runners.base import Launch, MakeTransform, new_pipeline
 from cropfeed.runners.beam_options import parse_known
-from cropfeed.runners.processes import THREADS_PER_PROCESS
 from cropfeed.runners.worker_errors import WorkerErrors
-from cropfeed.transforms.threads import usable_cores
 
 
 class LocalLaunch(Launch):
@@ -24,9 +21,7 @@ class LocalLaunch(Launch):
         known, others = parse_known(beam_args, direct_num_workers={"type": int, "default": 0}, direct_running_mode={})
         if others:
             raise Error(f"A local job has no use for {others[0]}. It takes --direct_num_workers=N; or add a --runner.")
-        self._threads = checks.whole_number("--direct_num_workers", known.direct_num_workers, 0, 1024) or None
-        if (threads := self._threads or usable_cores()) > 1:
-            self.most_processes = math.ceil(threads / THREADS_PER_PROCESS)
+        self.local_threads = checks.whole_number("--direct_num_workers", known.direct_num_workers, 0, 1024) or None
 
     def _run(self, make_transform: MakeTransform, errors: WorkerErrors) -> None:
         from apache_beam.options.pipeline_options import PipelineOptions
@@ -35,7 +30,7 @@ class LocalLaunch(Launch):
         try:
             options = PipelineOptions([], pipeline_type_check=False, save_main_session=False)
             pipeline = new_pipeline(FnApiRunner(), options)
-            pipeline | make_transform(self._threads)
+            pipeline | make_transform(self.local_threads)
             pipeline.runner.run_pipeline(pipeline, options).wait_until_finish()
         except RuntimeError as failure:
             # Beam wraps even Ctrl-C.

@@ -20,14 +20,12 @@ from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, TypeVar
 
 from cropfeed.errors import Error
-from cropfeed.transforms.threads import chunked
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-THREADS_PER_PROCESS = 4
-"""A thread that decodes small images holds the GIL for a tenth of its time, so this many seldom wait for it."""
 _SECONDS_TO_CLEAN_UP = 5
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 
 
@@ -46,9 +44,6 @@ class _Worker:
         finally:
             theirs.close()
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-    def fileno(self) -> int:
-        return self.connection.fileno()
 
     def send(self, message: Any) -> None:
         with self._explaining_its_end():
@@ -104,7 +99,8 @@ class WorkerProcesses:
 
     def map(self, function: Callable[[Item], Result], items: list[Item]) -> list[Result]:
         """This process takes a share too, since it would only wait."""
-        own, *others = list(chunked(items, len(items) // (self.count + 1) + 1)) or [[]]
+        length = len(items) // (self.count + 1) + 1
+        own, others = items[:length], [items[start : start + length] for start in range(length, len(items), length)]
         numbered = self.stream([partial(_map, number, function, part) for number, part in enumerate(others)])
         results = [function(item) for item in own]
         return results + [result for _, part in sorted(numbered) for result in part]
@@ -112,7 +108,8 @@ class WorkerProcesses:
 
 def _results(busy: list[_Worker]) -> Iterator[Any]:
     while busy:
-        for worker in wait(busy):
+        ready = wait([worker.connection for worker in busy])
+        for worker in [worker for worker in busy if worker.connection in ready]:
             kind, content = worker.receive()
             if kind == "end":
                 busy.remove(worker)
@@ -142,6 +139,9 @@ def worker_processes(count: int, warm_up: Callable[[], None]) -> Iterator[Worker
             # All are asked before any is awaited.
             stack.callback(worker.ask_to_end)
             worker.send(warm_up)
+        # This process now holds many names and no pixels, and would spend a fifth of its time on looking for garbage.
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         yield WorkerProcesses(name, count)
 
 

@@ -22,7 +22,7 @@ from cropfeed.pipelines.build.reruns import (
     sources_to_keep,
     with_encoding_of,
 )
-from cropfeed.pipelines.build.shards import warm_up
+from cropfeed.pipelines.build.shards import processes_for, warm_up
 from cropfeed.pipelines.build.shorthand import explaining_layouts, spelled_out
 from cropfeed.pipelines.counts import BuildCounts
 from cropfeed.pipelines.options import BuildArguments, BuildOptions, Progress, RecipeName
@@ -31,9 +31,6 @@ from cropfeed.runners.base import Launch
 from cropfeed.runners.launch import choose_launch
 from cropfeed.runners.processes import worker_processes
 from cropfeed.storage.addresses import Address
-
-_SOURCE_BYTES_PER_PROCESS = 32_000_000
-"""Decoding this much takes about as long as starting a worker process."""
 
 
 @takes_options(BuildArguments, after=3)
@@ -77,7 +74,7 @@ def run_build(
             is_remote = job.source.storage.is_remote or job.output.storage.is_remote
             last = LastBuild(job, side_contents) if launch.is_local and not (job.options.dry_run or is_remote) else None
             if not (report := last and last.report_if_unchanged()):
-                count = min(launch.most_processes, last.source_bytes // _SOURCE_BYTES_PER_PROCESS) if last else 0
+                count = processes_for(last.source_bytes, launch.local_threads) if last else 0
                 with worker_processes(count, partial(warm_up, job.recipe.libraries)) as processes:
                     report = _run(replace(job, processes=processes), launch, progress)
                 with explaining():

@@ -23,9 +23,12 @@ from cropfeed.records.index import Index
 from cropfeed.records.output import Receipt
 from cropfeed.records.writer import FramePlace, Record, ShardWriter, make_record
 from cropfeed.results import Bad
-from cropfeed.runners.processes import THREADS_PER_PROCESS
-from cropfeed.transforms.threads import InOrder, Threads, chunked, interleaved, map_in_order
+from cropfeed.transforms.threads import InOrder, Threads, chunked, interleaved, map_in_order, usable_cores
 
+THREADS_PER_PROCESS = 4
+"""A thread that decodes small images holds the GIL for a tenth of its time, so this many seldom wait for it."""
+_SOURCE_BYTES_PER_PROCESS = 32_000_000
+"""Decoding this much takes about as long as starting a worker process."""
 _MOST_OPEN_SHARDS = 32
 _LIBRARIES = (
     "apache-beam cropfeed imagecodecs numba numpy opencv-python-headless openexr pillow pillow-heif rawpy simplejpeg "
@@ -63,6 +66,12 @@ def write_shards(plans: list[ShardPlan], job: BuildJob, cores: int | None) -> Ge
             yield from job.processes.stream([partial(_write, part, job) for part in _divide(work, job.processes.count)])
         else:
             yield from _write(work, job)
+
+
+def processes_for(source_bytes: int, cores: int | None) -> int:
+    """How many worker processes a local build starts. Even one pays, since it loads Numba while Beam is imported."""
+    cores = cores or usable_cores()
+    return min(math.ceil(cores / THREADS_PER_PROCESS), source_bytes // _SOURCE_BYTES_PER_PROCESS) if cores > 1 else 0
 
 
 def warm_up(libraries: tuple[str, ...]) -> None:
