@@ -25,22 +25,25 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _SECONDS_TO_CLEAN_UP = 5
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_ENVIRONMENT = {
+    # OpenBLAS would start a thread for each core in each process.
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc would return the memory of each few images to the system, and fetch it again page by page.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(int(sys.argv[1]))"
 
 
 class _Worker:
     def __init__(self) -> None:
         self.connection, theirs = Pipe()
-        command = [sys.executable, f"-Xutf8={sys.flags.utf8_mode}", "-c", _PROGRAM, str(theirs.fileno())]
-        # OpenBLAS would start a thread for each core in each process.
-        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+        descriptor, environment = theirs.fileno(), _ENVIRONMENT | os.environ
+        command = [sys.executable, f"-Xutf8={sys.flags.utf8_mode}", "-c", _PROGRAM, *map(str, [descriptor, *sys.path])]
         # The worker inherits this mask, so that Ctrl-C reaches only the launching process.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
-            self.process = subprocess.Popen(
-                [*command, *map(str, sys.path)], stdin=subprocess.PIPE, pass_fds=[theirs.fileno()], env=environment
-            )
+            self.process = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[descriptor], env=environment)
         finally:
             theirs.close()
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -139,9 +142,6 @@ def worker_processes(count: int, warm_up: Callable[[], None]) -> Iterator[Worker
             # All are asked before any is awaited.
             stack.callback(worker.ask_to_end)
             worker.send(warm_up)
-        # This process now holds many names and no pixels, and would spend a fifth of its time on looking for garbage.
-        stack.callback(gc.set_threshold, *gc.get_threshold())
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         yield WorkerProcesses(name, count)
 
 

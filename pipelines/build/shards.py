@@ -49,6 +49,10 @@ class ShardPlan:
     fingerprint: str
     """A hash of everything that the shard's bytes depend on."""
 
+    @property
+    def raw_bytes(self) -> int:
+        return sum(example.raw_bytes for example in self.examples)
+
 
 _Work = list[tuple[ShardPlan, Threads]]
 """Shards that allow the same number of threads."""
@@ -87,10 +91,11 @@ def _divide(work: _Work, processes: int) -> list[_Work]:
     _, threads = work[0]
     count = min(processes, len(work), math.ceil(threads.count / THREADS_PER_PROCESS))
     parts, sizes = [_Work() for _ in range(count)], [0] * count
-    for plan, own in work:
+    # The small shards come last, to even out the parts.
+    for plan, own in sorted(work, key=lambda one: -one[0].raw_bytes):
         least = sizes.index(min(sizes))
         parts[least].append((plan, own))
-        sizes[least] += sum(example.raw_bytes for example in plan.examples)
+        sizes[least] += plan.raw_bytes
 
     def share(threads: Threads, size: int) -> Threads:
         cores, count = (max(1, round(whole * size / sum(sizes))) for whole in (threads.cores, threads.count))

@@ -1,6 +1,5 @@
 """The worker processes of a local job."""
 
-import gc
 import os
 import signal
 from functools import partial
@@ -18,8 +17,7 @@ def is_running(process):
     return Path(f"/proc/{process}").exists()
 
 
-def test_results_keep_their_order_and_no_process_or_setting_is_left():
-    thresholds = gc.get_threshold()
+def test_results_keep_their_order_and_no_process_is_left():
     with worker_processes(2, tuple) as processes:
         for count in (0, 1, 2, 3, 100):
             results = processes.map(with_process, list(range(count)))
@@ -29,7 +27,7 @@ def test_results_keep_their_order_and_no_process_or_setting_is_left():
         for process in others:
             os.kill(process, signal.SIGINT)
         assert processes.map(with_process, list(range(100))) == results
-    assert (len(others), any(map(is_running, others)), gc.get_threshold()) == (2, False, thresholds)
+    assert (len(others), any(map(is_running, others))) == (2, False)
 
 
 def test_an_error_comes_back_as_itself_and_the_other_workers_clean_up(tmp_path):
