@@ -25,7 +25,7 @@ from cropfeed.records.writer import FramePlace, Record, ShardWriter, make_record
 from cropfeed.results import Bad
 from cropfeed.transforms.threads import InOrder, Threads, chunked, interleaved, map_in_order, usable_cores
 
-THREADS_PER_PROCESS = 4
+_THREADS_PER_PROCESS = 4
 """A thread that decodes small images holds the GIL for a tenth of its time, so this many seldom wait for it."""
 _SOURCE_BYTES_PER_PROCESS = 32_000_000
 """Decoding this much takes about as long as starting a worker process."""
@@ -75,7 +75,7 @@ def write_shards(plans: list[ShardPlan], job: BuildJob, cores: int | None) -> Ge
 def processes_for(source_bytes: int, cores: int | None) -> int:
     """How many worker processes a local build starts. Even one pays, since it loads Numba while Beam is imported."""
     cores = cores or usable_cores()
-    return min(math.ceil(cores / THREADS_PER_PROCESS), source_bytes // _SOURCE_BYTES_PER_PROCESS) if cores > 1 else 0
+    return min(math.ceil(cores / _THREADS_PER_PROCESS), source_bytes // _SOURCE_BYTES_PER_PROCESS) if cores > 1 else 0
 
 
 def warm_up(libraries: tuple[str, ...]) -> None:
@@ -89,7 +89,7 @@ def warm_up(libraries: tuple[str, ...]) -> None:
 def _divide(work: _Work, processes: int) -> list[_Work]:
     """Makes parts of about equal size. Each gets its share of the threads, so that they all end at about one time."""
     _, threads = work[0]
-    count = min(processes, len(work), math.ceil(threads.count / THREADS_PER_PROCESS))
+    count = min(processes, len(work), math.ceil(threads.count / _THREADS_PER_PROCESS))
     parts, sizes = [_Work() for _ in range(count)], [0] * count
     # The small shards come last, to even out the parts.
     for plan, own in sorted(work, key=lambda one: -one[0].raw_bytes):
