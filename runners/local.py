@@ -1,14 +1,14 @@
 """Runs a job in this process, on Beam's embedded engine.
 
 `DirectRunner` would try to download Prism, and Beam's own multi-process mode listens on every interface and hangs when
-a worker dies. The cores are used by threads inside the steps instead, so a worker cannot die apart from the build.
+a worker dies. The cores are used inside the steps instead, by threads and by the workers of `processes`.
 """
 
 from collections.abc import Sequence
 
 from cropfeed import checks
 from cropfeed.errors import Error
-from cropfeed.runners.base import Launch, MakeTransform
+from cropfeed.runners.base import Launch, MakeTransform, new_pipeline
 from cropfeed.runners.beam_options import parse_known
 from cropfeed.runners.worker_errors import WorkerErrors
 
@@ -21,17 +21,16 @@ class LocalLaunch(Launch):
         known, others = parse_known(beam_args, direct_num_workers={"type": int, "default": 0}, direct_running_mode={})
         if others:
             raise Error(f"A local job has no use for {others[0]}. It takes --direct_num_workers=N; or add a --runner.")
-        self._threads = checks.whole_number("--direct_num_workers", known.direct_num_workers, 0, 1024) or None
+        self.local_threads = checks.whole_number("--direct_num_workers", known.direct_num_workers, 0, 1024) or None
 
     def _run(self, make_transform: MakeTransform, errors: WorkerErrors) -> None:
-        import apache_beam as beam
         from apache_beam.options.pipeline_options import PipelineOptions
         from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
         try:
             options = PipelineOptions([], pipeline_type_check=False, save_main_session=False)
-            pipeline = beam.Pipeline(FnApiRunner(), options)
-            pipeline | make_transform(self._threads)
+            pipeline = new_pipeline(FnApiRunner(), options)
+            pipeline | make_transform(self.local_threads)
             pipeline.runner.run_pipeline(pipeline, options).wait_until_finish()
         except RuntimeError as failure:
             # Beam wraps even Ctrl-C.

@@ -22,12 +22,14 @@ from cropfeed.pipelines.build.reruns import (
     sources_to_keep,
     with_encoding_of,
 )
+from cropfeed.pipelines.build.shards import processes_for, warm_up
 from cropfeed.pipelines.build.shorthand import explaining_layouts, spelled_out
 from cropfeed.pipelines.counts import BuildCounts
 from cropfeed.pipelines.options import BuildArguments, BuildOptions, Progress, RecipeName
 from cropfeed.results import BuildReport
 from cropfeed.runners.base import Launch
 from cropfeed.runners.launch import choose_launch
+from cropfeed.runners.processes import worker_processes
 from cropfeed.storage.addresses import Address
 
 
@@ -72,7 +74,9 @@ def run_build(
             is_remote = job.source.storage.is_remote or job.output.storage.is_remote
             last = LastBuild(job, side_contents) if launch.is_local and not (job.options.dry_run or is_remote) else None
             if not (report := last and last.report_if_unchanged()):
-                report = _run(job, launch, progress)
+                count = processes_for(last.source_bytes, launch.local_threads) if last else 0
+                with worker_processes(count, partial(warm_up, job.recipe.libraries)) as processes:
+                    report = _run(replace(job, processes=processes), launch, progress)
                 with explaining():
                     if report.has_run and (error := error_in(report, job)):
                         raise error
