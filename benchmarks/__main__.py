@@ -2,7 +2,9 @@
 
 import argparse
 import platform
+import sys
 import tempfile
+import traceback
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
@@ -65,12 +67,19 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     print(f"{CORES} {platform.machine()} cores, Python {platform.python_version()}, median of {arguments.rounds}.\n")
+    failed = []
     with nullcontext(arguments.work) if arguments.work else tempfile.TemporaryDirectory(prefix="cropfeed-") as folder:
         work = Path(folder).resolve()
         work.mkdir(parents=True, exist_ok=True)
         settings = Settings(arguments.corpus.resolve(), work, arguments.rounds, arguments.seconds, arguments.only)
         for name in arguments.suites or SUITES:
-            SUITES[name](settings)
+            try:
+                SUITES[name](settings)
+            except Exception:  # The other suites are still worth their time.
+                traceback.print_exc()
+                failed.append(name)
+    if failed:
+        sys.exit(f"These suites did not reach their end: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,18 @@
-"""What Linux says about this machine and its processes."""
+"""What Linux says about this machine and its processes, and how a peer sets its allocator."""
 
+import ctypes
 import os
 from contextlib import suppress
 from pathlib import Path
 
 CORES = len(os.sched_getaffinity(0))
+MALLOC_SETTINGS = {-1: 2**31 - 1, -2: 64 << 20, -4: 0}  # M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_MAX of glibc's mallopt.
+
+
+def keep_freed_memory() -> None:
+    """glibc would return each large array to the system, and fresh pages can halve a loader's speed."""
+    for parameter, value in MALLOC_SETTINGS.items():
+        ctypes.CDLL(None).mallopt(parameter, value)
 
 
 def available_memory() -> int:

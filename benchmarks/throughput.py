@@ -3,13 +3,11 @@
 import time
 from collections.abc import Iterator
 
-WARM_UP_SHARE = 0.4
 
-
-def samples_per_second(batches: Iterator[object], batch_size: int, seconds: float) -> float:
+def samples_per_second(batches: Iterator[object], batch_size: int, seconds: float, warm_up_share: float = 0.4) -> float:
     """Pulls batches for `seconds`, after a warm-up in which caches fill, queues drain and autotuning settles."""
     next(batches)
-    _batches_per_second(batches, seconds * WARM_UP_SHARE)
+    _batches_per_second(batches, seconds * warm_up_share)
     return _batches_per_second(batches, seconds) * batch_size
 
 

@@ -1,1 +1,1 @@
-"""Every recipe, encoding, interface and style, to find the worst."""
+"""Every recipe, encoding, interface, style and kind of SOURCE, and `evaluate` and `convert`, to find the worst."""

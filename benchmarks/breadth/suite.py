@@ -1,90 +1,109 @@
-"""Ranks the cells by their distance from the peer and from the copy limit, and times each command's start."""
+"""Times every cell beside its peer, lists those that are slower, and times each command's start.
 
-import json
+`--only` picks from the workloads in `loaders.RECIPES`, and from sources, convert, evaluate and start-up.
+"""
+
+import sys
 import tempfile
+import time
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
-from typing import Any
 
-from benchmarks.children import run_python
-from benchmarks.corpus import find_folders, link_images, list_images, warm_page_cache
+from benchmarks.breadth import evaluating, jobs, loaders, start_up
+from benchmarks.breadth.cells import CLOSE, MORE_TURNS, Cell, Outcome, Timer
+from benchmarks.corpus import find_folders, list_images
 from benchmarks.loading.workloads import WORKLOADS
 from benchmarks.settings import Settings
 from benchmarks.tables import print_table
-from benchmarks.turns import Score, take_turns
 
-RECIPES = ("sr", "derain", "triplets", "gaussian", "compress", "video-channels")
-ENCODINGS = ("raw", "tiles", "source")
-WORST = 8
-FIRST_BATCH = "import cropfeed, sys; next(iter({}crop=64, batch_size=16)))"
+LIBRARIES = {
+    "tensorflow": "the cells and peers in tf.data",
+    "torch": "the cells and peers in PyTorch",
+    "lmdb": "the build from LMDB",
+    "pyarrow.parquet": "the build from Parquet",
+    "h5py": "the build from HDF5",
+    "scipy.io": "the build from .mat",
+    "tifffile": "the build from TIFF pages",
+}
+TURNS_IN_SECONDS = 20  # There are hundreds of cells, so each gets this share of `--seconds`.
+NOTE = (
+    "Rates are samples, pairs or images a second. NumPy's peer is the faster of those in tf.data and PyTorch. "
+    f"A cell is timed once, and if it is then under {CLOSE}×, it is the median of {1 + MORE_TURNS} turns."
+)
 
 
 def run(settings: Settings) -> None:
-    folders, chosen, cells = find_folders(settings.corpus), settings.chosen((*RECIPES, "start-up")), []
-    for name in (name for name in chosen if name in WORKLOADS and WORKLOADS[name].folder in folders):
-        (recipe, *options), source = WORKLOADS[name].build, folders[WORKLOADS[name].folder]
-        with tempfile.TemporaryDirectory(dir=settings.work) as work:
-            for encoding in ENCODINGS:
-                run_python(
-                    "-m", "cropfeed", "build", recipe, source, Path(work, encoding), *options, f"--encoding={encoding}"
-                )
-            warm_page_cache(Path(work))
-            # There are hundreds of cells, so each gets a tenth of the time, once.
-            child = run_python("-m", "benchmarks.breadth.cells", name, source, work, settings.seconds / 10)
-        cells += map(json.loads, child.output.splitlines())
-        (settings.work / "breadth.json").write_text(json.dumps(cells))
-    if cells:
-        _print_cells(cells)
-    if "start-up" in chosen:
-        _start_up(list_images(folders["photos"])[:4], settings)
-
-
-def _print_cells(cells: list[dict[str, Any]]) -> None:
-    def speed(cell: dict[str, Any]) -> float:
-        return cell["rate"] / cell["peer"]
-
-    def rows(worst: list[dict[str, Any]]) -> list[dict[str, str]]:
-        return [
-            {"cell": cell["cell"], "samples/s": f"{cell['rate']:,.0f}", "over the peer": f"{speed(cell):.2f}×"}
-            | {"share of copy limit": f"{cell['share']:.1%}"}
-            for cell in worst[:WORST]
-        ]
-
-    summary = []
-    for encoding in ENCODINGS:
-        speeds = [speed(cell) for cell in cells if cell["encoding"] == encoding]
-        row = {
-            "encoding": encoding,
-            "cells": str(len(speeds)),
-            "slower than the peer": str(sum(one < 1 for one in speeds)),
-        }
-        summary.append(
-            row | {name: f"{of(speeds):.2f}×" for name, of in (("least", min), ("median", median), ("most", max))}
+    start, folders = time.perf_counter(), find_folders(settings.corpus)
+    libraries = [name for name in LIBRARIES if find_spec(name.partition(".")[0])]
+    notes = [
+        f"Left out: {what}, since {name} is not installed." for name, what in LIBRARIES.items() if name not in libraries
+    ]
+    # Each part has the corpus folder that it needs, and a function of that folder and of an empty one.
+    parts: dict[str, tuple[str, Callable[[Path, Path], Iterable[Cell]]]] = {
+        name: (
+            WORKLOADS[name].folder,
+            partial(loaders.cells, name, seconds=settings.seconds / TURNS_IN_SECONDS, libraries=libraries),
         )
-    print_table("Breadth: cropfeed's speed over its peer's", summary)
-    print_table("The worst cells beside the peer", rows(sorted(cells, key=speed)))
-    raw = [cell for cell in cells if cell["encoding"] == "raw"]
-    print_table("The raw cells furthest from the copy limit", rows(sorted(raw, key=lambda cell: cell["share"])))
+        for name in loaders.RECIPES
+    }
+    parts["sources"] = "pairs", partial(jobs.build_cells, libraries=libraries)
+    parts["convert"] = "pairs", jobs.convert_cells
+    parts["evaluate"] = "photos", lambda _, work: evaluating.cells(folders, work)
+    chosen, outcomes = settings.chosen([*parts, "start-up"]), []
+    with closing(Timer()) as timer:
+        for name, (folder, cells) in parts.items():
+            if name in chosen and folder not in folders:
+                notes.append(f"Left out: {name}, since the corpus has no {folder}/.")
+            elif name in chosen:
+                with tempfile.TemporaryDirectory(dir=settings.work) as work:
+                    own = list(compare_all(name, partial(cells, folders[folder], Path(work)), timer))
+                print_table(f"Breadth: {name}", [_row(outcome) for outcome in own if not outcome.failure])
+                outcomes += own
+    print_summary(outcomes, [NOTE, *notes, f"The cells took {(time.perf_counter() - start) / 60:.1f} minutes."])
+    if "start-up" in chosen and "photos" in folders:
+        start_up.run(list_images(folders["photos"])[:4], libraries, settings)
 
 
-def _start_up(images: list[Path], settings: Settings) -> None:
-    with tempfile.TemporaryDirectory(dir=settings.work) as folder:
-        source, out = Path(folder, "source"), Path(folder, "out")
-        link_images(images, source)
-        commands = {
-            "build": ("build", "sr", source, out, "--scale=4", "--dry-run"),
-            **{name: (name, out) for name in ("inspect", "verify", "audit", "stats")},
-            "preview": ("preview", out, "--out", Path(folder, "sheet.png")),
-            "bench": ("bench", out, "--seconds=0"),
-        }
-        programs = {
-            "cropfeed --help": ("-m", "cropfeed", "--help"),
-            **{f"cropfeed {name}": ("-m", "cropfeed", *arguments) for name, arguments in commands.items()},
-            "first NumPy batch": ("-c", FIRST_BATCH.format("cropfeed.open(sys.argv[1]).batches("), out),
-            "first tf.data batch": ("-c", FIRST_BATCH.format("cropfeed.train_dataset(sys.argv[1], "), out),
-            "import tensorflow": ("-c", "import tensorflow"),
-        }
-        run_python("-m", "cropfeed", "build", "sr", source, out, "--scale=4")
-        results = take_turns(programs, lambda name: Score(run_python(*programs[name]).seconds, 0), settings.rounds)
-    rows = [{"whole process": name, "wall seconds": f"{result.value:.2f}"} for name, result in results.items()]
-    print_table(f"Start-up, on {len(images)} photographs", rows, ["The build is a dry run."])
+def compare_all(name: str, cells: Callable[[], Iterable[Cell]], timer: Timer) -> Iterator[Outcome]:
+    """A failure to prepare the cells is an outcome too."""
+    try:
+        for cell in cells():
+            yield (outcome := timer.compare(cell))
+            print(f"{cell.group}: {cell.name}: {outcome.failure or f'{outcome.speed_up:.2f}×'}", file=sys.stderr)
+    except Exception as error:
+        traceback.print_exc()
+        yield Outcome(
+            name, "its remaining cells", failure=f"{type(error).__name__}: {str(error).strip().rpartition(chr(10))[2]}"
+        )
+
+
+def print_summary(outcomes: list[Outcome], notes: list[str]) -> None:
+    timed = sorted((outcome for outcome in outcomes if not outcome.failure), key=lambda outcome: outcome.speed_up)
+    rows = []
+    for group in [*sorted({outcome.group for outcome in timed}, key=str.lower), "all"] if timed else ():
+        speeds = [outcome.speed_up for outcome in timed if group in (outcome.group, "all")]
+        counts = {"cells": str(len(speeds)), "slower than the peer": str(sum(speed < 1 for speed in speeds))}
+        spread = {name: f"{of(speeds):,.2f}×" for name, of in (("least", min), ("median", median), ("greatest", max))}
+        rows.append({"group": group} | counts | spread)
+    failures = [
+        f"Failed: {outcome.group}: {outcome.name}. {outcome.failure}" for outcome in outcomes if outcome.failure
+    ]
+    print_table("Breadth: cropfeed's speed over its peer's", rows, [*notes, *failures])
+    slower = [_row(outcome) for outcome in timed if outcome.speed_up < 1]
+    print_table("Breadth: the cells that are slower than their peer", slower, [] if slower else ["There are none."])
+
+
+def _row(outcome: Outcome) -> dict[str, str]:
+    rate, peer_rate = (f"{value:,.{0 if value >= 100 else 1}f}" for value in (outcome.rate, outcome.peer_rate))
+    return {
+        "cell": f"{outcome.group}: {outcome.name}",
+        "cropfeed": rate,
+        "peer": outcome.peer,
+        "peer's rate": peer_rate,
+        "speed-up": f"{outcome.speed_up:,.2f}×",
+    }

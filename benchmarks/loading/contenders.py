@@ -1,5 +1,6 @@
 """The loaders that compete. None is imported here, so that each process loads one framework only."""
 
+import os
 import pkgutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,6 +8,9 @@ from importlib.util import find_spec
 from typing import Any
 
 from benchmarks.loading.workloads import STILLS, Job
+
+# Neither library may ask for its newest version or serve metrics. Each reads its variable when it is imported.
+os.environ.update(LITDATA_DISABLE_VERSION_CHECK="1", ENABLE_PYGRAIN_PROMETHEUS_TELEMETRY="false")
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,10 @@ CONTENDERS = {
     "cropfeed-torch": Contender("torch_loaders:through_torch", "torch", ("sr",)),
     "cropfeed-numpy-nchw": Contender("torch_loaders:through_numpy", "torch", ("sr",)),
     "torch-memory": Contender("torch_loaders:from_memory", "torch", ("sr",)),
+    "torch-ring": Contender("torch_loaders:from_memory_in_ring", "torch", ("sr",)),
     "torch-lmdb": Contender("torch_loaders:from_lmdb", "torch", ("sr",)),
+    "grain": Contender("grain_loader:in_threads", "grain", ("sr",)),
+    "grain-processes": Contender("grain_loader:in_processes", "grain", ("sr",)),
+    "litdata": Contender("litdata_loader:batches", "litdata", ("sr",)),
     "copy": Contender("copy_limit:batches", "numpy"),
 }

@@ -26,6 +26,14 @@ def list_examples(job: Job) -> list[list[Path]]:
     ]
 
 
+def list_files(job: Job) -> list[list[Path]]:
+    """The files of each example that is large enough to crop, or of each window of frames."""
+    paths, frames = list_examples(replace(job, workload=replace(job.workload, noise=None))), job.workload.frames
+    if frames == 1:
+        return paths
+    return [[path for (path,) in paths[first : first + frames]] for first in range(len(paths) - frames + 1)]
+
+
 def decode_examples(job: Job) -> Iterator[tuple[np.ndarray, ...]]:
     """Each example's stored images, as uint8 in the workload's layout."""
     if job.decoded is not None:

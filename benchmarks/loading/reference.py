@@ -5,14 +5,14 @@ Denoising and deraining parse TFRecords of raw pixels, written beforehand. The s
 """
 
 import os
-from dataclasses import replace
 
 import tensorflow as tf
 
 from benchmarks.building.tf_example import serialize
-from benchmarks.loading.examples import decode_examples, list_examples
+from benchmarks.loading.examples import decode_examples, list_examples, list_files
 from benchmarks.loading.tf_samples import crop, prepare, to_outputs
 from benchmarks.loading.workloads import Job, Workload
+from benchmarks.machine import CORES
 
 SHUFFLE_BUFFER = 1000
 READ_FROM_RECORDS = {"denoise", "paired"}
@@ -31,21 +31,26 @@ def autotuned(job: Job) -> tf.data.Dataset:
 def decoding_files(job: Job) -> tf.data.Dataset:
     """Any workload, from its image files, in parallel. It leaves out small images, and does not turn its crops."""
     workload = job.workload
-    paths = [list(map(str, files)) for files in list_examples(replace(job, workload=replace(workload, noise=None)))]
-    if workload.frames > 1:
-        paths = [
-            [path for (path,) in paths[first : first + workload.frames]]
-            for first in range(len(paths) - workload.frames + 1)
-        ]
 
-    def sample(files: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        images = _decode(workload, files)
-        if workload.scale > 1 and not workload.input_markers:
-            images = [tf.concat(images, axis=2)[:: workload.scale, :: workload.scale], images[-1]]
+    def sample(*images: tf.Tensor) -> tuple[tf.Tensor, ...]:
         return to_outputs(workload, crop(workload, *prepare(workload, *images)))
 
-    samples = tf.data.Dataset.from_tensor_slices(paths).shuffle(len(paths)).repeat().map(sample, tf.data.AUTOTUNE)
-    return samples.batch(workload.batch_size).prefetch(1)
+    return decoded_files(job).map(sample, tf.data.AUTOTUNE).batch(workload.batch_size).prefetch(1)
+
+
+def decoded_files(job: Job) -> tf.data.Dataset:
+    """Whole examples, shuffled and endless."""
+    workload, paths = job.workload, [list(map(str, files)) for files in list_files(job)]
+
+    def decode(files: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        images = _decode(workload, files)
+        if workload.scale > 1 and not workload.input_markers:
+            return tf.concat(images, axis=2)[:: workload.scale, :: workload.scale], images[-1]
+        return tuple(images)
+
+    return (
+        tf.data.Dataset.from_tensor_slices(paths).shuffle(len(paths)).repeat().map(decode, CORES, deterministic=False)
+    )
 
 
 def _batches(job: Job, parallel_calls: int | None) -> tf.data.Dataset:

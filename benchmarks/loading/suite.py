@@ -1,10 +1,12 @@
 """Samples a second, and own memory, of every loader on every workload."""
 
+import math
 import os
+import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.children import run_python
+from benchmarks.children import ChildFailed, run_python
 from benchmarks.corpus import find_folders, warm_page_cache
 from benchmarks.loading import turn
 from benchmarks.loading.contenders import CONTENDERS
@@ -33,6 +35,16 @@ def _compare(name: str, source: Path, settings: Settings) -> None:
         out = settings.work / f"{name}-{encoding}"
         run_python("-m", "cropfeed", "build", recipe, source, out, *options, f"--encoding={encoding}")
 
+    failures: dict[str, str] = {}
+
+    def measure_or_note(contender: str) -> Score:
+        try:
+            return measure(contender)
+        except ChildFailed as error:
+            print(error, file=sys.stderr)
+            failures[contender] = f"Failed: {contender}. {str(error).splitlines()[-1]}"
+            return Score(math.nan, math.nan)
+
     def measure(contender: str) -> Score:
         dataset = settings.work / f"{name}-{CONTENDERS[contender].encoding}"
         os.sync()
@@ -43,11 +55,12 @@ def _compare(name: str, source: Path, settings: Settings) -> None:
         rate, framework_bytes = map(float, child.output.split()[-2:])
         return Score(rate, max(child.peak_bytes - framework_bytes, 0))
 
-    results = take_turns(installed, measure, settings.rounds)
+    results = take_turns(installed, measure_or_note, settings.rounds)
+    results = {contender: result for contender, result in results.items() if contender not in failures}
     missing = [f"Left out: {each}, which is not installed." for each in entered if each not in installed]
     title = f"Loader, {name}: {source.name}/, crop {workload.crop}, batch {workload.batch_size}"
     rows = comparison_rows(results, SAMPLES_PER_SECOND, limit="copy")
     for row in rows if TILES in results else ():
         ratio = results[TILES].value / results[row["contender"]].value
         row[f"{TILES}'s speed"] = "" if row["contender"] == TILES else f"{ratio:,.2f}×"
-    print_table(title, rows, [MEMORY_NOTE, *missing])
+    print_table(title, rows, [MEMORY_NOTE, *missing, *failures.values()])

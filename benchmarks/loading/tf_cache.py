@@ -5,7 +5,6 @@ in parallel and may finish out of order. The allocator is told to keep freed mem
 time goes to page faults in fresh batches.
 """
 
-import ctypes
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -15,23 +14,22 @@ import tensorflow as tf
 from benchmarks.loading.examples import decode_examples
 from benchmarks.loading.tf_samples import crop, prepare, to_outputs
 from benchmarks.loading.workloads import Job
-
-# Parameters of glibc's mallopt, and their bytes.
-MALLOC_SETTINGS = {-1: 1 << 30, -2: 64 << 20, -3: 32 << 20}  # M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD
+from benchmarks.machine import keep_freed_memory
 
 
-def keep_freed_memory() -> None:
-    for parameter, size in MALLOC_SETTINGS.items():
-        ctypes.CDLL(None).mallopt(parameter, size)
+def cached(job: Job, prepared: Callable[..., tuple[tf.Tensor, ...]]) -> tuple[tf.data.Dataset, int]:
+    """Gives the examples in a full cache, and their number."""
+    signature = (tf.TensorSpec([None] * 3, tf.uint8),) * job.workload.stored_images
+    examples = tf.data.Dataset.from_generator(partial(decode_examples, job), output_signature=signature)
+    examples = examples.map(lambda *images: prepared(*images)).cache()
+    count = sum(1 for _ in examples)
+    keep_freed_memory()  # Only now, since `from_generator` tells the allocator the opposite.
+    return examples, count
 
 
 def batches(job: Job) -> tf.data.Dataset:
-    keep_freed_memory()
     workload = job.workload
-    signature = (tf.TensorSpec([None] * 3, tf.uint8),) * workload.stored_images
-    examples = tf.data.Dataset.from_generator(partial(decode_examples, job), output_signature=signature)
-    examples = examples.map(lambda *images: prepare(workload, *images)).cache()
-    example_count = sum(1 for _ in examples)  # Also fills the cache.
+    examples, example_count = cached(job, partial(prepare, workload))
 
     def sample(*example: tf.Tensor) -> tuple[tf.Tensor, ...]:
         crops = crop(workload, *example)

@@ -7,9 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks.loading.examples import decode_examples
-from benchmarks.loading.tf_cache import keep_freed_memory, orient_at_random
+from benchmarks.loading.tf_cache import orient_at_random
 from benchmarks.loading.tf_samples import to_outputs
 from benchmarks.loading.workloads import Job
+from benchmarks.machine import keep_freed_memory
 
 
 def batches(job: Job) -> tf.data.Dataset:

@@ -1,61 +1,62 @@
-"""Super-resolution in PyTorch: cropfeed's loader, and two DataLoaders with a worker on each core.
+"""cropfeed's PyTorch loader, and DataLoaders that do a workload with a worker on each core.
 
-The peers' workers write uint8 crops straight into one shared batch, and the training process makes floats of it. That
-beats sending floats, and collating samples.
+The DataLoader is that of the papers' peers: its workers write uint8 crops straight into shared memory, and the training
+process makes floats of them. Every batch is a new array, so a ring of shared buffers does no harm here.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, count, product, repeat
+from itertools import chain, repeat
 from typing import Any
 
 import cv2
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset
 
 import cropfeed.torch
+from benchmarks.loading.crops import as_floats, channels_first, sub_images, with_gaussian_noise, write_crops
 from benchmarks.loading.examples import decode_examples
 from benchmarks.loading.front_ends import loader_options
 from benchmarks.loading.workloads import Job, Workload
-from benchmarks.machine import CORES
+from benchmarks.papers.workers import Peer, serve
 
 SUB_IMAGE, STRIDE = 480, 240  # As BasicSR cuts DIV2K.
-BATCHES_PER_MESSAGE = 4  # Passing a tensor between processes costs more than cropping a batch.
 
 
 def through_torch(job: Job) -> Iterator[Any]:
     """Begins a new iteration for each epoch, as a training loop does."""
-    return chain.from_iterable(repeat(cropfeed.torch.train_loader(job.dataset, **_channels_first(job))))
+    return chain.from_iterable(repeat(cropfeed.torch.train_loader(job.dataset, **loader_options(_planar(job)))))
 
 
 def through_numpy(job: Job) -> Any:
     """The same batches in one endless iteration, with no tensors."""
-    return cropfeed.open(job.dataset).batches(**_channels_first(job))
+    return cropfeed.open(job.dataset).batches(**loader_options(_planar(job)))
 
 
-def _channels_first(job: Job) -> dict[str, Any]:
-    return loader_options(replace(job.workload, layout="NCHW"))
+def _planar(job: Job) -> Workload:
+    return replace(job.workload, layout="NCHW")
 
 
-def from_memory(job: Job) -> Iterator[Any]:
-    pairs = [tuple(image.transpose(2, 0, 1).copy() for image in pair) for pair in decode_examples(job)]
-    return _batches(_Crops(job.workload, pairs))
+def from_memory(job: Job, has_ring: bool = False) -> Iterator[Any]:
+    return crop_batches(_planar(job), list(map(channels_first, decode_examples(job))), has_ring)
+
+
+def from_memory_in_ring(job: Job) -> Iterator[Any]:
+    return from_memory(job, has_ring=True)
 
 
 def from_lmdb(job: Job) -> Iterator[Any]:
     import lmdb
 
-    scale, number = job.workload.scale, 0
+    number = 0
     with lmdb.open(str(job.scratch), map_size=1 << 38) as database, database.begin(write=True) as writing:
-        for low, high in decode_examples(job):
-            for corner in product(*(range(0, max(side - SUB_IMAGE, 0) + 1, STRIDE) for side in high.shape[:2])):
-                for role, (image, zoom) in enumerate(((low, scale), (high, 1))):
-                    part = image[tuple(slice(start // zoom, (start + SUB_IMAGE) // zoom) for start in corner)]
+        for pair in decode_examples(job):
+            for parts in sub_images(pair, job.workload.scale, SUB_IMAGE, STRIDE):
+                for role, part in enumerate(parts):
                     png = cv2.imencode(".png", part[..., ::-1], [cv2.IMWRITE_PNG_COMPRESSION, 1])[1]
                     writing.put(f"{number}/{role}".encode(), png.tobytes())
                 number += 1
-    return _batches(_Crops(job.workload, _SubImages(str(job.scratch), number)))
+    return crop_batches(_planar(job), _SubImages(str(job.scratch), number), has_ring=False, is_slow=True)
 
 
 class _SubImages:
@@ -74,48 +75,32 @@ class _SubImages:
         return [cv2.imdecode(file, cv2.IMREAD_COLOR_RGB).transpose(2, 0, 1) for file in files]
 
 
-class _Crops(Dataset):
-    """Takes pairs with the channels first. An item is several whole batches, in one tensor."""
+def crop_batches(workload: Workload, examples: Any, has_ring: bool, is_slow: bool = False) -> Iterator[Any]:
+    """`examples` is a sequence. Each has its stored images, as uint8 in the workload's layout."""
+    shapes = [shape[1:] for shape in workload.shapes]
 
-    def __init__(self, workload: Workload, pairs: Any) -> None:
-        self.workload, self._pairs = workload, pairs
-        self.sides = workload.crop // workload.scale, workload.crop
+    def crop(rng: np.random.Generator, *outputs: np.ndarray) -> None:
+        pick, *draws = rng.random(6).tolist()
+        write_crops(workload, examples[int(pick * len(examples))], outputs, draws)
 
-    def __getitem__(self, seed: int) -> torch.Tensor:
-        rng, samples = np.random.default_rng(seed), BATCHES_PER_MESSAGE * self.workload.batch_size
-        size = samples * sum(3 * side**2 for side in self.sides)
-        message = torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(size))
-        outputs = [part.numpy() for part in self.split(message)]
-        for sample, (pick, down, across, *flips) in enumerate(rng.random((samples, 6)).tolist()):
-            pair = self._pairs[int(pick * len(self._pairs))]
-            top, left = (
-                int(at * (size - self.sides[0] + 1)) for at, size in zip((down, across), pair[0].shape[1:], strict=True)
-            )
-            for image, output, zoom in zip(pair, outputs, (1, self.workload.scale), strict=True):
-                side = output.shape[-1]
-                crop = image[:, top * zoom : top * zoom + side, left * zoom : left * zoom + side]
-                orient(crop, output[sample], *(flip < 0.5 for flip in flips))
-        return message
+    def crop_with_noise(rng: np.random.Generator, *outputs: np.ndarray) -> None:
+        crop(rng, clean := np.empty(shapes[-1], np.uint8))
+        for output, image in zip(outputs, to_outputs(workload, [clean], rng), strict=True):
+            output[:] = image
 
-    def split(self, message: torch.Tensor) -> list[torch.Tensor]:
-        samples = BATCHES_PER_MESSAGE * self.workload.batch_size
-        parts = message.split([samples * 3 * side**2 for side in self.sides])
-        return [part.view(samples, 3, side, side) for part, side in zip(parts, self.sides, strict=True)]
+    def finish(rng: np.random.Generator, *batch: np.ndarray) -> list[np.ndarray]:
+        is_ready = workload.noise or workload.dtype == "uint8"
+        return [part.copy() for part in batch] if is_ready else to_outputs(workload, batch, rng)
+
+    fill, kind = (crop_with_noise, workload.dtype) if workload.noise else (crop, "uint8")
+    return serve(Peer(workload.batch_size, [(shape, kind) for shape in shapes], fill, finish, is_slow), has_ring)
 
 
-def orient(crop: np.ndarray, output: np.ndarray, hflip: bool, vflip: bool, transposed: bool) -> None:
-    """OpenCV flips and transposes several times as fast as NumPy."""
-    for plane, result in zip(crop, output, strict=True):
-        plane = cv2.transpose(plane) if transposed else plane
-        if hflip or vflip:
-            cv2.flip(plane, -1 if hflip and vflip else int(hflip), result)
-        else:
-            result[:] = plane
-
-
-def _batches(crops: _Crops) -> Iterator[tuple[torch.Tensor, ...]]:
-    cv2.setNumThreads(0)
-    torch.set_num_threads(1)
-    for message in DataLoader(crops, batch_size=None, sampler=count(), num_workers=CORES):
-        for pair in zip(*(part.split(crops.workload.batch_size) for part in crops.split(message)), strict=True):
-            yield tuple(torch.from_numpy(np.multiply(part.numpy(), np.float32(1 / 255))) for part in pair)
+def to_outputs(workload: Workload, images: Sequence[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
+    """Casts uint8 images to the value range. A noise workload takes one sample, and gets two noisy copies first."""
+    outputs = [as_floats(image, *workload.value_range) for image in images]
+    if workload.noise:
+        outputs = [with_gaussian_noise(workload, outputs[0], rng) for _ in range(2)] + outputs
+    if workload.dtype == "uint8":  # This sum rounds and clips.
+        return [cv2.addWeighted(x.ravel(), 1, x.ravel(), 0, 0, dtype=cv2.CV_8U).reshape(x.shape) for x in outputs]
+    return outputs if workload.dtype == "float32" else [torch.from_numpy(x).half().numpy() for x in outputs]

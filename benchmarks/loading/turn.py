@@ -6,6 +6,7 @@ Its last line of output is the samples a second, and the anonymous bytes that it
 import importlib
 import os
 import sys
+from collections.abc import Generator
 from pathlib import Path
 
 from benchmarks.loading.contenders import CONTENDERS
@@ -23,6 +24,8 @@ def main() -> None:
     framework_bytes = tree_memory(os.getpid(), MEMORY_FIELD)
     batches = contender.start(job)
     print(samples_per_second(batches, job.workload.batch_size, float(seconds)), framework_bytes, flush=True)
+    if isinstance(batches, Generator):
+        batches.close()  # Worker processes must not outlive the turn.
     os._exit(0)  # Tearing down a peer's live pipeline can take longer than its turn.
 
 

@@ -1,4 +1,4 @@
-"""The benchmark's PyTorch loaders do the job that they are timed on."""
+"""The benchmark's loaders of NCHW batches do the job that they are timed on."""
 
 from itertools import islice
 
@@ -11,9 +11,11 @@ from benchmarks.loading.contenders import CONTENDERS
 from benchmarks.loading.workloads import WORKLOADS, Job
 
 
-@pytest.mark.parametrize("name", ["cropfeed-torch", "torch-memory", "torch-lmdb"])
+@pytest.mark.parametrize("name", ["cropfeed-torch", "torch-memory", "torch-ring", "torch-lmdb", "grain", "litdata"])
 def test_a_loader_yields_aligned_random_crops_in_eight_orientations(name, tmp_path):
     """In the ramp, red grows to the right and green downwards, so a crop shows its place and its orientation."""
+    if not CONTENDERS[name].is_installed():
+        pytest.skip(f"{name} is not installed")
     rows, columns = np.mgrid[:288, :320] // 4 * 3
     save(tmp_path / "in/a.png", np.dstack([columns, rows, np.full_like(rows, 255)]).astype(np.uint8))
     cropfeed.build("sr", tmp_path / "in", tmp_path / "out", scale=4)
