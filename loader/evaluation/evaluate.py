@@ -1,6 +1,7 @@
 """`cropfeed.evaluate`."""
 
 import os
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 from cropfeed import checks
 from cropfeed.errors import Error, explain_os_errors
 from cropfeed.loader.dataset import open_for
+from cropfeed.loader.evaluation.rounding import round_into
 from cropfeed.loader.evaluation.running import as_function, run_on_image
 from cropfeed.loader.evaluation.scores import Score, Scores, result_names, score_example
 from cropfeed.loader.fill import make_filler
@@ -18,9 +20,7 @@ from cropfeed.loader.front_ends.numpy_batches import Batches
 from cropfeed.loader.mixture import Addresses
 from cropfeed.loader.options import CachedEvalOptions
 from cropfeed.records.encodings import MOST_PNG_CHANNELS
-from cropfeed.transforms.codecs.files import encode_png
 from cropfeed.transforms.image import Image
-from cropfeed.transforms.tensors import as_integers
 from cropfeed.transforms.threads import map_in_order, usable_cores
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _MOST_THREADS = 8
 """Each holds a whole result."""
 
-_Result = tuple[str, np.ndarray, np.ndarray | None]
+_Result = tuple[str, Image, np.ndarray | None]
 """A key, the model's result, and the target if there is one."""
 
 
@@ -80,18 +80,21 @@ def evaluate(
             target = targets[0][0] if targets else None
             factor = mixture.manifest.scale if target is None else len(target) // len(given)
             channels = None if target is None else target.shape[2]
-            yield str(key), run_on_image(function, given, factor, channels, tile, overlap, pad_to), target
+            stored, row = mixture.locate(numbers[key])
+            depth = np.dtype(f"u{stored.index.rows[row][f'{role}/itemsize']}")
+            result = run_on_image(function, given, factor, channels, depth, tile, overlap, pad_to)
+            if result is None:
+                raise Error(f"The model's result for {key} holds NaN.")
+            yield str(key), result, target
 
     def finish(example: _Result) -> tuple[str, Score | None]:
         key, result, target = example
-        if np.isnan(result).any():
-            raise Error(f"The model's result for {key} holds NaN.")
-        stored, row = mixture.locate(numbers[key])
-        depth = np.dtype(f"u{stored.index.rows[row][f'{role}/itemsize']}").type
-        result = as_integers(result, (0, 1), depth)
         if files:
             _save(files[key], result)
-        return key, None if target is None else score_example(key, result, as_integers(target, (0, 1), depth), y, shave)
+        if target is None:
+            return key, None
+        round_into(pixels := np.empty_like(result), target)
+        return key, score_example(key, result, pixels, y, shave)
 
     # The model runs in this thread, while others score its earlier results.
     threads = min(usable_cores(), _MOST_THREADS)
@@ -108,9 +111,13 @@ def _files(folder: Path, names: dict[str, str]) -> dict[str, Path]:
 
 
 def _save(stem: Path, image: Image) -> None:
+    import imagecodecs
+
     with explain_os_errors():
         stem.parent.mkdir(parents=True, exist_ok=True)
         if image.shape[2] <= MOST_PNG_CHANNELS:
-            Path(f"{stem}.png").write_bytes(encode_png(image))
+            # This is ten times as fast as the default, for files that are about a tenth larger.
+            file = imagecodecs.png_encode(image, level=1, strategy=zlib.Z_RLE, filter=imagecodecs.PNG.FILTER.UP)
+            Path(f"{stem}.png").write_bytes(file)
         else:
             np.save(f"{stem}.npy", image)

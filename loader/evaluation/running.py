@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from cropfeed.errors import Error
+from cropfeed.loader.evaluation.rounding import round_into
 from cropfeed.messages import option
+from cropfeed.transforms.image import Image
 from cropfeed.transforms.tensors import as_array
 
 Function = Callable[[np.ndarray], Any]
@@ -54,15 +56,24 @@ def _run_module(torch: Any, model: Any, images: np.ndarray) -> Any:
 
 
 def run_on_image(
-    function: Function, image: np.ndarray, scale: int, channels: int | None, tile: int | None, overlap: int, pad_to: int
-) -> np.ndarray:
+    function: Function,
+    image: np.ndarray,
+    scale: int,
+    channels: int | None,
+    depth: np.dtype,
+    tile: int | None,
+    overlap: int,
+    pad_to: int,
+) -> Image | None:
     """Returns the model's result for an HWC image, which must be `scale` times as large and have any given `channels`.
+
+    The result is rounded to integers of that `depth`, and is None if it holds NaN.
 
     Each tile is run with `overlap` pixels of its surroundings, whose results are dropped. Tiles start on multiples of
     `pad_to`, so that a model's strides fall where they would in the whole image.
     """
     sides, result = image.shape[:2], None
-    padded = np.pad(image, [*((0, -side % pad_to) for side in sides), (0, 0)], "reflect")
+    padded = image if pad_to == 1 else np.pad(image, [*((0, -side % pad_to) for side in sides), (0, 0)], "reflect")
     step, margin = (-(-length // pad_to) * pad_to for length in (tile or max(sides), overlap))
     for corner in product(*(range(0, side, step) for side in sides)):
         seen = [slice(max(start - margin, 0), start + step + margin) for start in corner]
@@ -71,11 +82,11 @@ def run_on_image(
         output = _checked(function(part), part.shape, scale, channels)
         if result is None:
             channels = output.shape[3]
-            result = np.empty((sides[0] * scale, sides[1] * scale, channels), np.float32)
+            result = np.empty((sides[0] * scale, sides[1] * scale, channels), depth)
         kept = result[*(slice(start * scale, (start + step) * scale) for start in corner)]
         top, left = ((start - around.start) * scale for start, around in zip(corner, seen, strict=True))
-        kept[:] = output[0, top : top + kept.shape[0], left : left + kept.shape[1]]
-    assert result is not None
+        if not round_into(kept, output[0, top : top + kept.shape[0], left : left + kept.shape[1]]):
+            return None
     return result
 
 
