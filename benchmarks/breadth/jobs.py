@@ -13,6 +13,7 @@ from functools import cache, partial
 from pathlib import Path
 
 import cv2
+import numpy as np
 
 import cropfeed
 from benchmarks.breadth import records
@@ -23,6 +24,8 @@ from benchmarks.loading.workloads import WORKLOADS, Job
 
 COPIES = 3
 CONVERSIONS = (("raw", "tiles"), ("tiles", "raw"), ("source", "raw"), ("source", "tiles"))
+WARMED_BYTES = 1 << 30
+"""Touched and freed before each turn. On a virtual machine, whoever first uses a page of memory pays much for it."""
 FOLDERS = "two folders"
 PEER = "a process pool"
 
@@ -112,5 +115,6 @@ def _pairs_per_second(write: Callable[[Path], int], work: Path, prepare: Callabl
     with tempfile.TemporaryDirectory(dir=work) as out:
         prepare(Path(out))
         os.sync()  # So that nobody pays for the dirty pages, or the deletions, of the turn before.
+        np.ones(WARMED_BYTES, np.uint8)
         start = time.perf_counter()
         return write(Path(out)) / (time.perf_counter() - start)

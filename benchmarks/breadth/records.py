@@ -7,11 +7,14 @@ is each image's shape and length, and then the bytes of both. Nothing is checked
 import multiprocessing
 import os
 import struct
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import cv2
+import imagecodecs
 import numpy as np
+import simplejpeg
 from fastcrc import crc32
 
 from benchmarks.machine import CORES, keep_freed_memory
@@ -23,7 +26,19 @@ _SIZES = struct.Struct("<8I")
 
 
 def decode(file: bytes | memoryview | np.ndarray) -> np.ndarray:
+    """Gives RGB. For PNG and JPEG, these decoders are faster than OpenCV's and Pillow's."""
+    if (signature := bytes(file[:2])) == b"\xff\xd8":
+        return simplejpeg.decode_jpeg(file)
+    if signature == b"\x89P" and bytes(file[24:26]) == b"\x08\x02":  # Its header says 8 bits and RGB.
+        return imagecodecs.spng_decode(file)[..., :3]
     return cv2.imdecode(np.frombuffer(file, np.uint8), cv2.IMREAD_COLOR_RGB)
+
+
+def _encode(image: np.ndarray) -> np.ndarray:
+    """The fastest setting that compresses."""
+    return np.frombuffer(
+        imagecodecs.png_encode(image, level=1, strategy=zlib.Z_RLE, filter=imagecodecs.PNG.FILTER.UP), np.uint8
+    )
 
 
 def write_shards(read: Reader, source: Path, out: Path, as_png: bool = False) -> int:
@@ -31,15 +46,14 @@ def write_shards(read: Reader, source: Path, out: Path, as_png: bool = False) ->
     keep_freed_memory()
     cv2.setNumThreads(0)
     with multiprocessing.get_context("fork").Pool(CORES) as pool:
-        return sum(pool.starmap(_write_shard, [(read, source, out, as_png, worker) for worker in range(CORES)]))
+        return sum(pool.starmap(write_shard, [(read, source, out, as_png, worker) for worker in range(CORES)]))
 
 
-def _write_shard(read: Reader, source: Path, out: Path, as_png: bool, worker: int) -> int:
+def write_shard(read: Reader, source: Path, out: Path, as_png: bool, worker: int) -> int:
     count = 0
     with (out / f"{worker}.tfrecord").open("wb") as shard:
         for pair in read(source, worker):
-            # OpenCV's default is its fastest setting that compresses. It swaps red and blue, as `read_shard` does.
-            stored = [cv2.imencode(".png", image)[1] if as_png else np.ascontiguousarray(image) for image in pair]
+            stored = [_encode(image) if as_png else np.ascontiguousarray(image) for image in pair]
             sizes = [
                 size for image, kept in zip(pair, stored, strict=True) for size in (*image.shape, kept.size * as_png)
             ]
@@ -61,7 +75,7 @@ def read_shard(source: Path, worker: int) -> Iterator[Pair]:
             sizes, rest, pair = _SIZES.unpack_from(record), np.frombuffer(record, np.uint8, offset=_SIZES.size), []
             for height, width, channels, png_bytes in (sizes[:4], sizes[4:]):
                 stored, rest = np.split(rest, [png_bytes or height * width * channels])
-                pair.append(cv2.imdecode(stored, cv2.IMREAD_COLOR) if png_bytes else stored.reshape(height, width, -1))
+                pair.append(decode(stored) if png_bytes else stored.reshape(height, width, -1))
             yield pair
 
 

@@ -82,7 +82,7 @@ def _read_parquet(folder: Path, worker: int) -> Iterator[Pair]:
     file = pyarrow.parquet.ParquetFile(folder / "images.parquet", memory_map=True, pre_buffer=False)
     for group in _share(range(file.num_row_groups), worker):
         for cells in zip(*file.read_row_group(group, use_threads=False).columns, strict=True):
-            yield [decode(cell.as_buffer()) for cell in cells]
+            yield [decode(np.frombuffer(cell.as_buffer(), np.uint8)) for cell in cells]
 
 
 def _stacks(files: list[Path]) -> dict[str, np.ndarray]:

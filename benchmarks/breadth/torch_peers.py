@@ -17,6 +17,7 @@ import numpy as np
 import torch
 
 from benchmarks.breadth.loaders import WHOLE
+from benchmarks.breadth.records import decode
 from benchmarks.loading.crops import channels_first
 from benchmarks.loading.examples import decode_examples, list_files
 from benchmarks.loading.torch_loaders import crop_batches, to_outputs
@@ -51,7 +52,7 @@ class _Files:
         return len(self._paths)
 
     def __getitem__(self, number: int) -> list[np.ndarray]:
-        images = [cv2.imread(str(path), cv2.IMREAD_COLOR_RGB) for path in self._paths[number]]
+        images = [decode(path.read_bytes()) for path in self._paths[number]]
         if (scale := self._workload.scale) > 1 and not self._workload.input_markers:
             size = [side // scale for side in images[0].shape[1::-1]]
             inputs = [cv2.resize(image, size, interpolation=cv2.INTER_NEAREST) for image in images]
