@@ -43,7 +43,8 @@ def to_outputs(workload: Workload, images: Sequence[tf.Tensor]) -> tuple[tf.Tens
         outputs = [image * ((high - low) / 255) for image in outputs]
     if workload.noise:
         outputs = [_add_noise(workload.noise, outputs[0], high - low) for _ in range(2)] + outputs
-    return tuple(tf.saturate_cast(image + low if low else image, workload.dtype) for image in outputs)
+    cast = tf.saturate_cast if workload.dtype == "uint8" else tf.cast  # The first clips even floats, which is slow.
+    return tuple(cast(image + low if low else image, workload.dtype) for image in outputs)
 
 
 def _add_noise(kind: str, image: tf.Tensor, white: float) -> tf.Tensor:
