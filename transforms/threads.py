@@ -142,7 +142,7 @@ class _Workers(Generic[Item, Result]):
     def take(self) -> Result:
         waits = self.results[0].empty()
         result, error, done_at = self.results.popleft().get()
-        if error:
+        if error is not None:
             try:
                 raise error
             finally:

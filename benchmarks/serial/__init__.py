@@ -1,1 +1,1 @@
-"""The `serial` suite, and the program that it samples."""
+"""The `serial` suite: what cannot run in parallel, and how the loader shares the GIL."""

@@ -1,75 +1,81 @@
 """The share of processor time that cannot run in parallel, which says where more cores stop helping.
 
-It is all the time of the main thread, by its CPU clock, and the time for which the worker threads hold the GIL, as
-py-spy samples it. One worker thread runs, so that none waits for the GIL.
-Nothing else may run meanwhile, because a thread that waits for a core keeps the GIL.
+It is all the time of the main thread, and the time for which the other threads hold the GIL. One worker thread runs, so
+that none waits for the GIL.
+
+With one thread a build starts no worker processes. So it runs again as on a large host, for the time of the launching
+process alone. Each worker process has a GIL of its own, and holds it for its part of the first run's time.
 """
 
-import os
-import re
-import shutil
-import subprocess
-import sys
+import json
 import tempfile
+from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
 
-from benchmarks.children import PROJECT, ChildFailed, run_python
+from benchmarks.children import run_python
 from benchmarks.corpus import find_folders, link_images, link_ten_times, list_images, warm_page_cache
 from benchmarks.loading.workloads import WORKLOADS
 from benchmarks.serial import turn
+from benchmarks.serial.cases import CASES
 from benchmarks.settings import Settings
 from benchmarks.tables import print_table
+from cropfeed.pipelines.build.shards import processes_for
 
-SAMPLES_PER_SECOND = 500
-ENCODINGS = ("raw", "tiles", "source")
-PY_SPY = shutil.which("py-spy", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}")
+MANY_THREADS = 64
+PARTS = ("building", "loading", "busy", "training")
+BESIDE_BUSY = ("sr", "sr-tiles", "derain", "gaussian", "real-esrgan")
+BESIDE_TRAINING = ("sr", "sr-tiles", "gaussian")
+LONGER_TURNS = 3
+"""The kernel takes only a few hundred samples a second."""
 START_UP_NOTE = "Start-up is the import of Beam and Numba and a build of one image. The shares leave it out."
-# A line of py-spy's output is a stack that starts with its thread, and the number of its samples.
-_STACK = re.compile(r"^thread \((\d+)\).* (\d+)$", re.MULTILINE)
-
-
-class Shares(NamedTuple):
-    gil: float
-    main_thread: float
-    clocks: turn.Clocks
-
-    def cells(self) -> dict[str, str]:
-        return {
-            "serial share": f"{self.gil + self.main_thread:.1%}",
-            "workers under the GIL": f"{self.gil:.1%}",
-            "main thread": f"{self.main_thread:.1%}",
-            "CPU seconds": f"{self.clocks.all_threads:.1f}",
-        }
 
 
 def run(settings: Settings) -> None:
-    if not PY_SPY:
-        print_table("Serial share", [], ["Left out, since py-spy is not installed."])
-        return
-    folders, names = find_folders(settings.corpus), settings.chosen(("photos", "small", *WORKLOADS))
-    sources = [folders[name] for name in names if name in folders]
-    if rows := [row for source in dict.fromkeys(sources) for row in _build_rows(source, settings)]:
+    folders, parts = find_folders(settings.corpus), settings.chosen(PARTS)
+    if "building" in parts:
+        sources = dict.fromkeys(folders[name] for name in settings.chosen(("photos", "small")) if name in folders)
+        rows = [row for source in sources for row in _build_rows(source, settings)]
         print_table("Serial share of a build, sr ×4", rows, [START_UP_NOTE])
-    loaded = [name for name in names if name in WORKLOADS and WORKLOADS[name].folder in folders]
-    if rows := [row for name in loaded for row in _loader_rows(name, folders[WORKLOADS[name].folder], settings)]:
+    cases = [name for name in settings.chosen(CASES) if WORKLOADS[CASES[name].workload].folder in folders]
+    built = cache(partial(_build, settings.work))
+
+    def measure(job: str, name: str, seconds: float) -> dict[str, float]:
+        workload = WORKLOADS[CASES[name].workload]
+        warm_page_cache(dataset := built(folders[workload.folder], workload.build, CASES[name].encoding))
+        return _figures(job, name, dataset, seconds)
+
+    if "loading" in parts:
+        rows = [{"case": name, **_shares(measure("load", name, LONGER_TURNS * settings.seconds))} for name in cases]
         print_table("Serial share of the loader, as NumPy batches", rows)
+    if "busy" in parts:
+        rows = [_kept(name, measure("busy", name, settings.seconds)) for name in cases if name in BESIDE_BUSY]
+        print_table("Samples a second, beside a thread that is busy in Python", rows)
+    if "training" in parts:
+        names = [name for name in cases if name in BESIDE_TRAINING and find_spec("torch")]
+        rows = [_kept(name, measure("train", name, LONGER_TURNS * settings.seconds)) for name in names]
+        title = f"Steps a second of an eager PyTorch loop, beside a loader of {turn.FED_PER_SECOND:,} samples a second"
+        print_table(title, rows, [] if find_spec("torch") else ["Left out, since PyTorch is not installed."])
 
 
-def measure(*arguments: object) -> Shares:
-    """Runs `python ARGUMENTS`, which must do its work inside `turn.measured`."""
-    with tempfile.NamedTemporaryFile("r") as stacks:
-        # Pausing the process for each sample would triple the share that is found.
-        options = ["--gil", "--nonblocking", "--threads", "--nolineno", "--format=raw", f"--rate={SAMPLES_PER_SECOND}"]
-        command = [str(PY_SPY), "record", *options, f"--output={stacks.name}", "--", sys.executable]
-        child = subprocess.run([*command, *map(str, arguments)], cwd=PROJECT, capture_output=True, text=True)
-        found = re.search(f"{turn.MARK} (.*)", child.stdout)
-        samples = _STACK.findall(stacks.read())
-    if not (found and samples):
-        raise ChildFailed(f"py-spy or its child failed:\n{child.stderr[-2000:]}")
-    clocks = turn.Clocks(*map(float, found[1].split()))
-    held = sum(int(count) for thread, count in samples if int(thread) > clocks.first_thread) / SAMPLES_PER_SECOND
-    return Shares(held / clocks.all_threads, clocks.main_thread / clocks.all_threads, clocks)
+def _figures(*arguments: object) -> dict[str, float]:
+    return json.loads(run_python("-m", turn.__name__, *arguments).output.splitlines()[-1])
+
+
+def _build(work: Path, source: Path, build: tuple[str, ...], encoding: str) -> Path:
+    (recipe, *options), dataset = build, work / f"{build[0]}-{source.name}-{encoding}"
+    run_python("-m", "cropfeed", "build", recipe, source, dataset, *options, f"--encoding={encoding}")
+    return dataset
+
+
+def _shares(seconds: dict[str, float]) -> dict[str, str]:
+    gil, main = seconds["gil"] / seconds["whole"], seconds["main"] / seconds["whole"]
+    return {"serial share": f"{gil + main:.1%}", "workers under the GIL": f"{gil:.1%}", "main thread": f"{main:.1%}"}
+
+
+def _kept(name: str, rates: dict[str, float]) -> dict[str, str]:
+    kept = rates["beside"] / rates["alone"]
+    return {"case": name, **{label: f"{rate:,.0f}" for label, rate in rates.items()}, "kept": f"{kept:.0%}"}
 
 
 def _build_rows(folder: Path, settings: Settings) -> list[dict[str, str]]:
@@ -78,21 +84,27 @@ def _build_rows(folder: Path, settings: Settings) -> list[dict[str, str]]:
         sample, source = Path(scratch, "sample"), Path(scratch, "source")
         link_images(images[:1], sample)
         link_ten_times(images, source)
-        for encoding in settings.chosen(ENCODINGS[:2]):
+        for encoding in settings.chosen(("raw", "tiles")):
             warm_page_cache(folder)
-            with tempfile.TemporaryDirectory(dir=scratch) as out:
-                shares = measure("-m", turn.__name__, "build", sample, source, out, encoding)
-            start_up = {"start-up, CPU seconds": f"{shares.clocks.start_up:.1f}"}
-            rows.append({"source": f"ten times {folder.name}/", "encoding": encoding, **shares.cells(), **start_up})
+            cells = _build_cells(sample, source, encoding, scratch)
+            rows.append({"source": f"ten times {folder.name}/", "encoding": encoding, **cells})
     return rows
 
 
-def _loader_rows(name: str, source: Path, settings: Settings) -> list[dict[str, str]]:
-    rows, (recipe, *options) = [], WORKLOADS[name].build
-    for encoding in settings.chosen(ENCODINGS):
-        dataset = settings.work / f"{name}-{encoding}"
-        run_python("-m", "cropfeed", "build", recipe, source, dataset, *options, f"--encoding={encoding}")
-        warm_page_cache(dataset)
-        shares = measure("-m", turn.__name__, "load", name, dataset, settings.seconds)
-        rows.append({"workload": name, "encoding": encoding, **shares.cells()})
-    return rows
+def _build_cells(sample: Path, source: Path, encoding: str, scratch: str) -> dict[str, str]:
+    with tempfile.TemporaryDirectory(dir=scratch) as out:
+        alone = _figures("build", sample, source, out, encoding, 1)
+    with tempfile.TemporaryDirectory(dir=scratch) as out:
+        launcher = _figures("build", sample, source, out, encoding, MANY_THREADS)["whole"] / alone["whole"]
+        shards = len(list(Path(out, "whole").glob("*.tfrecord")))
+    processes = min(shards, processes_for(sum(path.stat().st_size for path in list_images(source)), MANY_THREADS))
+    gil = alone["gil"] / alone["whole"]
+    return {
+        f"serial share with {MANY_THREADS} threads": f"{launcher + gil / max(processes, 1):.1%}",
+        "launching process": f"{launcher:.1%}",
+        "workers under their GILs": f"{gil:.1%}",
+        "worker processes": str(processes),
+        "serial share in one process": _shares(alone)["serial share"],
+        "CPU seconds": f"{alone['whole']:.1f}",
+        "start-up, CPU seconds": f"{alone['start_up']:.1f}",
+    }

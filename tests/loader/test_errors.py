@@ -20,7 +20,7 @@ import cropfeed
         ({"crop": (8, 8, 3)}, r"crop cannot be \(8, 8, 3\)"),
         ({"crop": None}, "Whole images cannot fill batch_size=2: .* Set a crop, or use batch_size=1"),
         ({"batch_size": None}, "batch_size is required"),
-        ({"batch_size": 10**6, "crop": 2000, "small": "pad"}, "one batch takes 60 TB, and this machine has .*B of"),
+        ({"batch_size": 10**6, "crop": 2000, "small": "pad"}, "one batch takes 60 TB, and this process may use .*B of"),
         ({"batch_size": True}, "batch_size cannot be True"),
         ({"split": "val"}, "no split 'val'. Set split to one of: train"),
         ({"dtype": "float64"}, "dtype cannot be 'float64'. Choose from: float32"),

@@ -1,7 +1,9 @@
 """How many threads start, and in which order their results are used."""
 
+import math
 import os
-from threading import Thread
+import time
+from threading import Barrier, Thread
 
 import pytest
 from hypothesis import given
@@ -14,6 +16,14 @@ V1 = "5:cpuset:/\n4:cpu,cpuacct:/pods/a\n0::/\n"
 
 def version_1(folder, quota):
     return {f"cpu/{folder}/cpu.cfs_quota_us": f"{quota}\n", f"cpu/{folder}/cpu.cfs_period_us": "100000\n"}
+
+
+def pretend_cgroups(root, monkeypatch, groups, files):
+    contents = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (contents | ({"proc/self/cgroup": groups} if groups else {})).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    monkeypatch.setattr(threads, "_ROOT", root)
 
 
 @pytest.mark.parametrize(
@@ -35,13 +45,58 @@ def version_1(folder, quota):
     ],
 )
 def test_a_quota_limits_the_cores_of_a_large_host(tmp_path, monkeypatch, groups, files, cores):
-    contents = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in (contents | ({"proc/self/cgroup": groups} if groups else {})).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    monkeypatch.setattr(threads, "_ROOT", tmp_path)
+    pretend_cgroups(tmp_path, monkeypatch, groups, files)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(96)), raising=False)
     assert threads.usable_cores() == cores
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "limit"),
+    [
+        ("0::/job/step\n", {"job/memory.max": "5000000\n", "job/step/memory.max": "max\n"}, 5_000_000),
+        ("0::/\n", {"memory.max": "max\n"}, None),
+        ("3:memory:/a\n4:cpu:/b\n", {"memory/a/memory.limit_in_bytes": "7000000\n"}, 7_000_000),
+        ("3:memory:/\n", {"memory/memory.limit_in_bytes": "9223372036854771712\n"}, None),
+    ],
+)
+def test_a_container_limits_the_memory(tmp_path, monkeypatch, groups, files, limit):
+    pretend_cgroups(tmp_path, monkeypatch, groups, files)
+    assert threads.usable_memory() == (limit or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+
+
+@given(st.integers(0, 40), st.integers(1, 4), st.integers(1, 6), st.integers(0, 3), st.booleans())
+def test_results_come_in_order_and_few_are_made_ahead(count, workers, ahead, spare, is_late):
+    begun, results = [], []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(threads, "_MOST_OF_A_TURN", -math.inf if is_late else math.inf)
+        for result in threads.map_in_order(lambda n: begun.append(n) or -n, range(count), workers, ahead, spare):
+            results.append(result)
+            assert len(begun) <= len(results) + ahead + 2 * spare * is_late
+    assert results == [-n for n in range(count)]
+
+
+def test_spare_threads_start_while_results_reach_the_caller_late(monkeypatch):
+    monkeypatch.setattr(threads, "_MOST_OF_A_TURN", -math.inf)
+    together = Barrier(3, timeout=60)
+
+    def work(number):
+        # The first items keep the caller waiting, and the last three finish only side by side.
+        return time.sleep(0.01) if number < 30 else together.wait()
+
+    assert sorted(list(threads.map_in_order(work, range(33), 1, spare=2))[30:]) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("kind", [ValueError, KeyboardInterrupt])
+def test_an_error_comes_after_the_results_before_it(kind):
+    def work(number):
+        if number == 3:
+            raise kind
+        return number
+
+    results = threads.map_in_order(work, range(9), 2)
+    assert [next(results) for _ in range(3)] == [0, 1, 2]
+    with pytest.raises(kind):
+        next(results)
 
 
 @given(st.permutations(range(12)))
