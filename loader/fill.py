@@ -5,17 +5,12 @@ several, since a hand-over costs as much as a batch. Neither blocks, runs nor th
 """
 
 import math
-import os
 import shlex
-import threading
 import warnings
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache
 from itertools import pairwise
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,7 +34,8 @@ from cropfeed.loader.outputs import (
     ImageFormat,
     numpy_dtype,
 )
-from cropfeed.loader.parallelism import choose_parallelism
+from cropfeed.loader.parallel.blocks import PlannedBlocks
+from cropfeed.loader.parallel.choose import choose_parallelism
 from cropfeed.loader.sampling.samples import Outline
 from cropfeed.loader.sampling.stream import SampleStream
 from cropfeed.loader.settings import LoaderSettings, Stage
@@ -56,18 +52,6 @@ class _PlannedBlock(NamedTuple):
     seeds: np.ndarray
     bounds: list[int]
     """Where each step's batch starts among the samples, and where the last one ends."""
-
-
-class _BlockOnDemand:
-    """The first thread that needs a block plans it, and any others wait."""
-
-    def __init__(self, *_key: object) -> None:
-        self._lock, self._block = threading.Lock(), cast(_PlannedBlock | None, None)
-
-    def get(self, plan: Callable[..., _PlannedBlock], *arguments: object) -> _PlannedBlock:
-        with self._lock:
-            self._block = self._block or plan(*arguments)
-            return self._block
 
 
 class BatchFiller:
@@ -92,7 +76,7 @@ class BatchFiller:
         self.parallelism = choose_parallelism(mixture, settings, stages, self.are_alike, self.stream.epoch_size)
         # Samples are planned together only if their windows have one length.
         self._block_length = self.parallelism.block_length if outlines[0].frames else 1
-        self._blocks = lru_cache(self.parallelism.blocks_ahead + 2)(_BlockOnDemand)
+        self._blocks = PlannedBlocks[_PlannedBlock]()
 
     def __reduce__(self) -> tuple[type, tuple[Mixture, LoaderSettings]]:
         return BatchFiller, (self.mixture, self.settings)
@@ -151,7 +135,8 @@ class BatchFiller:
                     f"{size_text(memory)} of memory. Use a smaller batch_size or crop, or fewer frames."
                 )
 
-    def _plan_block(self, stage: int, steps: Steps, number: int) -> _PlannedBlock:
+    def _plan_block(self, stage_and_steps: tuple[int, Steps], number: int) -> _PlannedBlock:
+        stage, steps = stage_and_steps
         passes, firsts, ends = steps.batches(number * self._block_length, self._block_length)
         sizes = ends - firsts
         bounds = np.append(0, sizes.cumsum())
@@ -184,22 +169,10 @@ class BatchFiller:
         number, place = divmod(step, self._block_length)
         # The second run of a block shows that the steps are being taken in order.
         if place <= self.parallelism.run_length < min(place + count, self._block_length):
-            self._plan_ahead(stage, steps, number + self.parallelism.blocks_ahead)
-        block = self._block(stage, steps, number)
+            end = -(-self.runs(steps).stop // self._block_length)
+            self._blocks.plan_after(self._plan_block, (stage, steps), number, end)
+        block = self._blocks.get(self._plan_block, (stage, steps), number)
         return block, block.bounds[place : place + count + 1]
-
-    def _block(self, *key: Any) -> _PlannedBlock:
-        # A forked child must not wait for a thread of its parent.
-        return self._blocks(os.getpid(), *key).get(self._plan_block, *key)
-
-    def _plan_ahead(self, stage: int, steps: Steps, number: int) -> None:
-        """Plans a block on a thread of its own, so that no run waits for it. An error comes again when it is needed."""
-        if number * self._block_length < self.runs(steps).stop:
-            pool = ThreadPoolExecutor(1, "cropfeed")
-            # A pool takes no work once the interpreter is ending.
-            with suppress(RuntimeError):
-                pool.submit(self._block, stage, steps, number)
-            pool.shutdown(wait=False)
 
     def _fill(self, block: _PlannedBlock, bounds: list[int]) -> dict[str, np.ndarray]:
         part = slice(bounds[0], bounds[-1])

@@ -26,7 +26,7 @@ MANY_THREADS = 64
 PARTS = ("building", "loading", "busy", "training")
 BESIDE_BUSY = ("sr", "sr-tiles", "derain", "gaussian", "real-esrgan")
 BESIDE_TRAINING = ("sr", "sr-tiles", "gaussian")
-LONGER_TURNS = 3
+LONGER_TURNS = 2
 """The kernel takes only a few hundred samples a second."""
 START_UP_NOTE = "Start-up is the import of Beam and Numba and a build of one image. The shares leave it out."
 

@@ -54,7 +54,7 @@ def _warm_batches(case: str, dataset: str, **more: Any) -> Iterator[Any]:
 
 def load(case: str, dataset: str, seconds: str) -> dict[str, float]:
     batches = _warm_batches(case, dataset, threads=1)
-    return measure(partial(samples_per_second, batches, 1, float(seconds), 0))
+    return measure(partial(samples_per_second, batches, 1, float(seconds)))
 
 
 def busy(case: str, dataset: str, seconds: str) -> dict[str, float]:

@@ -12,7 +12,8 @@ from making import write_images
 from oracle import same
 
 import cropfeed
-from cropfeed.loader import crops, parallelism
+from cropfeed.loader import crops
+from cropfeed.loader.parallel import choose
 from cropfeed.records.shard_bytes import MappedShards
 
 OPTIONS = [
@@ -39,7 +40,7 @@ def stored(photos, x2, tmp_path_factory):
 def pretend(patch, is_warm, **limits):
     patch.setattr(MappedShards, "is_warm", lambda _: is_warm)
     for name, value in limits.items():
-        patch.setattr(parallelism, name, value)
+        patch.setattr(choose, name, value)
 
 
 @given(

@@ -37,7 +37,6 @@ _SLOW_SAMPLES_PER_RUN = 64
 _SEPARATE_BATCHES_PER_RUN = 16
 """Batches that differ in shape each become tensors of their own in tf.data's graph."""
 
-_THREADS_PER_PLANNER = 8
 _RUNS_PER_BLOCK = 64
 _FRAMES_PER_BLOCK = 8192
 _DEGRADED_FRAMES_PER_BLOCK = 2048
@@ -53,8 +52,6 @@ class Parallelism(NamedTuple):
     """The number of steps that a thread makes at a time."""
     block_length: int
     """The number of steps that are planned together. It is a multiple of `run_length`."""
-    blocks_ahead: int
-    """This many blocks are planned before they are needed, each on a thread of its own."""
 
 
 def choose_parallelism(
@@ -95,8 +92,7 @@ def choose_parallelism(
     frames = _DEGRADED_FRAMES_PER_BLOCK if settings.degrades else _FRAMES_PER_BLOCK
     runs = frames // (run_length * settings.batch_size * (settings.frames or _GUESSED_FRAMES))
     spare = 0 if settings.threads else min(threads + 1, (in_flight // run_length - threads - _RUNS_WAITING) // 2)
-    block_length = run_length * min(max(1, runs), _RUNS_PER_BLOCK)
-    return Parallelism(threads, max(spare, 0), run_length, block_length, 1 + threads // _THREADS_PER_PLANNER)
+    return Parallelism(threads, max(spare, 0), run_length, run_length * min(max(1, runs), _RUNS_PER_BLOCK))
 
 
 def _largest_size(mixture: Mixture) -> tuple[int, int]:

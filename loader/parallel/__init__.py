@@ -1,0 +1,1 @@
+"""Divides the making of batches among threads. Nothing here changes a batch."""
