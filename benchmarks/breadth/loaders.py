@@ -1,4 +1,4 @@
-"""The loader's cells: each workload in each encoding, interface and style, as crops of two sizes and whole.
+"""The loader's cells: each workload in each encoding and interface, as crops of two sizes and whole.
 
 The peers of `raw` hold every image decoded. The other encodings are for data that does not fit in memory, so their
 peers decode files on all cores. That takes nearly all of their time, so they are timed only in their cheapest style.
@@ -23,7 +23,8 @@ from benchmarks.loading.workloads import WORKLOADS, Job, Workload
 from benchmarks.throughput import samples_per_second
 
 RECIPES = ("sr", "derain", "triplets", "gaussian", "compress", "video-channels")
-ENCODINGS = ("raw", "tiles", "source")
+ENCODINGS = {"raw": 3, "tiles": 2, "source": 1}
+"""With how many of the styles each is timed in. The more time decoding takes, the less the style matters."""
 INTERFACES = {"tf.data": "tensorflow", "NumPy": "numpy", "PyTorch": "torch"}
 PEERS = {"tensorflow": "tf_peers", "torch": "torch_peers"}
 LAST, FIRST = "NHWC", "NCHW"
@@ -61,14 +62,19 @@ def cells(name: str, source: Path, work: Path, seconds: float, libraries: Collec
         rivals = [each for each in PEERS if each in libraries and library in (each, "numpy")]
         if not rivals or (crop == WHOLE and base.frames > 1):
             continue
-        for dtype, layout in STYLES[interface][: 2 if crop == WHOLE or encoding == "source" else None]:
+        for dtype, layout in STYLES[interface][: min(ENCODINGS[encoding], 2 if crop == WHOLE else 3)]:
+            # `.cache()` hands out the very tensors that it holds, and these are no arrays that a caller may change.
+            is_by_reference = (interface, crop, dtype, encoding, base.noise) == ("NumPy", WHOLE, "uint8", "raw", None)
             workload = styled(crop, dtype, layout, is_decoding=encoding == "source")
             job, length = Job(workload, source, work / encoding, work), DECODING_TURN if encoding == "source" else 1
             yield Cell(
                 f"{interface}, {encoding}",
                 f"{name}, {dtype} {layout}, {f'crop {crop}' if crop else 'whole'}",
                 Turn(f"cropfeed in {library}", f"{__name__}:time_cropfeed", (interface, job, seconds * length)),
-                dict(peer(rival, workload, in_memory=encoding == "raw") for rival in rivals),
+                dict(
+                    peer(rival, workload, in_memory=encoding == "raw")
+                    for rival in rivals[-1 if is_by_reference else 0 :]
+                ),
             )
 
 

@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +87,9 @@ def _read_parquet(folder: Path, worker: int) -> Iterator[Pair]:
 
 
 def _stacks(files: list[Path]) -> dict[str, np.ndarray]:
-    return {role: np.stack([decode(file.read_bytes()) for file in files[n::2]]) for n, role in enumerate(ROLES)}
+    with ThreadPool(CORES) as threads:
+        images = threads.map(lambda file: decode(file.read_bytes()), files)
+    return {role: np.stack(images[n::2]) for n, role in enumerate(ROLES)}
 
 
 def _pack_hdf5(files: list[Path], folder: Path) -> None:

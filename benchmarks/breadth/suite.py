@@ -30,7 +30,7 @@ LIBRARIES = {
     "scipy.io": "the build from .mat",
     "tifffile": "the build from TIFF pages",
 }
-TURNS_IN_SECONDS = 20  # There are hundreds of cells, so each gets this share of `--seconds`.
+TURNS_IN_SECONDS = 25  # There are hundreds of cells, so each gets this share of `--seconds`.
 NOTE = (
     "Rates are samples, pairs or images a second. NumPy's peer is the faster of those in tf.data and PyTorch. "
     f"A cell is timed once, and if it is then under {CLOSE}×, it is the median of {1 + MORE_TURNS} turns."
