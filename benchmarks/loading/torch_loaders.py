@@ -15,7 +15,6 @@ import torch
 
 import cropfeed.torch
 from benchmarks.loading.crops import as_floats, channels_first, sub_images, with_gaussian_noise, write_crops
-from benchmarks.loading.crops import orient as orient  # The papers' peers take it from here.
 from benchmarks.loading.examples import decode_examples
 from benchmarks.loading.front_ends import loader_options
 from benchmarks.loading.workloads import Job, Workload

@@ -15,7 +15,7 @@ from PIL import Image
 
 import cropfeed
 from benchmarks.loading import real_esrgan as second_order
-from benchmarks.loading.torch_loaders import orient
+from benchmarks.loading.crops import orient
 from benchmarks.papers import real_basicvsr as second_order_video
 from benchmarks.papers.workers import Peer, as_floats
 

@@ -8,7 +8,6 @@ again, and the DataLoader carries only their numbers. Few loaders do that, since
 overwritten.
 """
 
-import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -20,12 +19,11 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from benchmarks.machine import CORES
+from benchmarks.machine import CORES, keep_freed_memory
 
 MESSAGE_BYTES = 8 << 20  # Passing a tensor between processes costs more than cropping a small batch.
 MOST_SAMPLES = 256
 RING = 2 * CORES + 2  # Each worker is two messages ahead of the one in use.
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 def as_floats(_: np.random.Generator, *batch: np.ndarray) -> Sequence[np.ndarray]:
@@ -70,9 +68,7 @@ class _Messages(Dataset):
 
 
 def serve(peer: Peer, has_ring: bool) -> Iterator[Any]:
-    # glibc would return each large array to the system, and fresh pages can halve the speed.
-    for option, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1)):
-        ctypes.CDLL(None).mallopt(option, value)
+    keep_freed_memory()
     cv2.setNumThreads(0)
     torch.set_num_threads(1)
     messages, rng = _Messages(peer, has_ring), np.random.default_rng()
