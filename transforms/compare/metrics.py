@@ -77,6 +77,11 @@ def _measure(
 
 @kernel()
 def _mix_row(row: np.ndarray, weights: np.ndarray, offset: float, values: np.ndarray) -> None:
+    if len(weights) == 3:  # With a constant stride, the loop is vectorised.
+        samples, red, green, blue = row.reshape(-1), weights[0], weights[1], weights[2]
+        for x in range(len(values)):
+            values[x] = offset + red * samples[3 * x] + green * samples[3 * x + 1] + blue * samples[3 * x + 2]
+        return
     values[:] = offset
     for channel in range(len(weights)):
         weight = weights[channel]
@@ -103,7 +108,7 @@ def _mean_similarity(a: Image, b: Image, a_weights: np.ndarray, b_weights: np.nd
     height, width, _ = a.shape
     places = width - _WINDOW + 1
     moments, blurred, means = np.empty((4, width)), np.empty((4, _WINDOW, places)), np.empty((4, places))
-    total = 0.0
+    taps, total = np.empty(_WINDOW), 0.0
     for row in range(height):
         _mix_row(a[row], a_weights, offset, moments[0])
         _mix_row(b[row], b_weights, offset, moments[1])
@@ -119,13 +124,15 @@ def _mean_similarity(a: Image, b: Image, a_weights: np.ndarray, b_weights: np.nd
                 across[x] = value
         if row < _WINDOW - 1:
             continue
-        means[:] = 0
+        for tap in range(_WINDOW):
+            taps[(row + 1 + tap) % _WINDOW] = _TAPS[tap]
         for moment in range(4):
-            mean = means[moment]
-            for tap in range(_WINDOW):
-                weight, across = _TAPS[tap], blurred[moment, (row + 1 + tap) % _WINDOW]
-                for x in range(places):
-                    mean[x] += weight * across[x]
+            mean, rows = means[moment], blurred[moment]
+            for x in range(places):
+                value = 0.0
+                for tap in range(_WINDOW):
+                    value += taps[tap] * rows[tap, x]
+                mean[x] = value
         for x in range(places):
             product, squares = means[0, x] * means[1, x], means[0, x] ** 2 + means[1, x] ** 2
             covariance, variances = means[3, x] - product, means[2, x] - squares
