@@ -1,5 +1,6 @@
 """How pixels lie in a record. An encoding is a way to write an image, and a way to read crops of it."""
 
+import ctypes
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,7 +10,6 @@ from cropfeed.errors import BadExample, Error
 from cropfeed.messages import option
 from cropfeed.records.crops import SLACK, CropPixels, DamagedCrop
 from cropfeed.records.manifest import OLD_TILES
-from cropfeed.records.memory import Memory
 from cropfeed.records.shard_bytes import ShardBytes
 from cropfeed.records.tfrecord import Buffer
 from cropfeed.transforms.codecs.decode import Decoding, decode_stored
@@ -43,7 +43,7 @@ def _write_raw(given: ImageToStore) -> Buffer:
     return np.ascontiguousarray(given.image).reshape(-1).view(np.uint8)
 
 
-def _read_raw(role: StoredRole, crops: np.ndarray, _window: int | None) -> CropPixels:
+def _read_raw(role: StoredRole, crops: np.ndarray, _pending: bool) -> CropPixels:
     pixel = crops["itemsize"] * role.channels
     row_bytes = crops["width"] * pixel
     starts = crops["offset"] + crops["top"] * row_bytes + crops["left"] * pixel
@@ -58,13 +58,13 @@ def _write_tiles(given: ImageToStore) -> Buffer:
     return tiles.encode(given.image, given.role, given.key)
 
 
-def _read_tiles(role: StoredRole, crops: np.ndarray, window: int | None) -> CropPixels:
+def _read_tiles(role: StoredRole, crops: np.ndarray, pending: bool) -> CropPixels:
     from cropfeed.records.encodings import tiles
 
-    return tiles.read(role.shards, crops, role.channels, role.name, role.key_text, window)
+    return tiles.read(role.shards, crops, role.channels, role.name, role.key_text, pending)
 
 
-def _read_old_tiles(role: StoredRole, crops: np.ndarray, _window: int | None) -> CropPixels:
+def _read_old_tiles(role: StoredRole, crops: np.ndarray, _pending: bool) -> CropPixels:
     from cropfeed.records.encodings import old_tiles
 
     pixels, arrays = _empty_crops(crops, role.channels)
@@ -86,21 +86,22 @@ def _write_source(given: ImageToStore) -> Buffer:
     return given.file or encode_png(np.vstack(np.dsplit(given.image, channels // each)))
 
 
-def _read_source(role: StoredRole, crops: np.ndarray, _window: int | None) -> CropPixels:
+def _read_source(role: StoredRole, crops: np.ndarray, _pending: bool) -> CropPixels:
     files = role.shards.load(crops["shard"], crops["offset"], crops["length"])
     # Only the crops are kept, since the whole images of a batch can be a hundred times as large.
     pixels, arrays = _empty_crops(crops, role.channels)
-    for crop, address, out in zip(crops, files.addresses.tolist(), arrays, strict=True):
-        _, _, length, height, width, itemsize, top, left, rows, columns, *_ = crop.tolist()
+    for number, (crop, address, out) in enumerate(zip(crops.tolist(), files.addresses.tolist(), arrays, strict=True)):
+        _, _, length, height, width, itemsize, top, left, rows, columns, *_ = crop
         try:
-            image = decode_stored(Memory(address, length).array().tobytes(), role.decoding)
+            image = decode_stored(ctypes.string_at(address, length), role.decoding)
         except BadExample as error:
-            raise DamagedCrop(crop, f"its file {error.text}") from None
+            raise DamagedCrop(crops[number], f"its file {error.text}") from None
         count, spare = divmod(role.channels, image.shape[2])
         if spare or image.itemsize != itemsize or len(image) < count * height or image.shape[1] < width:
-            raise DamagedCrop(crop, "its file has another size")
-        for number, part in enumerate(np.dsplit(out, count)):
-            part[:] = image[number * height + top :, left:][:rows, :columns]
+            raise DamagedCrop(crops[number], "its file has another size")
+        for part in range(count):
+            first, each = part * height + top, image.shape[2]
+            out[..., part * each : (part + 1) * each] = image[first : first + rows, left : left + columns]
     return pixels
 
 
@@ -109,10 +110,8 @@ def _empty_crops(crops: np.ndarray, channels: int) -> tuple[CropPixels, list[np.
     row_bytes = crops["columns"] * channels * crops["itemsize"]
     sizes = crops["rows"] * row_bytes
     memory, starts = np.empty(sizes.sum() + SLACK, np.uint8), np.cumsum(sizes) - sizes
-    arrays = [
-        np.ndarray((crop["rows"], crop["columns"], channels), f"u{crop['itemsize']}", memory, start)
-        for crop, start in zip(crops, starts, strict=True)
-    ]
+    layouts = zip(crops[["rows", "columns", "itemsize"]].tolist(), starts.tolist(), strict=True)
+    arrays = [np.ndarray((*size, channels), f"u{itemsize}", memory, start) for (*size, itemsize), start in layouts]
     return CropPixels(memory.ctypes.data + starts, row_bytes, memory), arrays
 
 
@@ -121,10 +120,10 @@ WRITERS: dict[str, Callable[[ImageToStore], Buffer]] = {
     "tiles": _write_tiles,
     "source": _write_source,
 }
-READERS: dict[str, Callable[[StoredRole, np.ndarray, int | None], CropPixels]] = {
+READERS: dict[str, Callable[[StoredRole, np.ndarray, bool], CropPixels]] = {
     "raw": _read_raw,
     "tiles": _read_tiles,
     "source": _read_source,
     OLD_TILES: _read_old_tiles,
 }
-"""A reader is given the crops, and the `window` of `SplitReader.read_crops`. It may raise `DamagedCrop`."""
+"""A reader is given the crops, and the `pending` of `SplitReader.read_crops`. It may raise `DamagedCrop`."""
