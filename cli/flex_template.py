@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from cropfeed.cli.display import say
 from cropfeed.cli.main import main
 from cropfeed.errors import Error
-from cropfeed.runners.beam_import import import_beam
+from cropfeed.runners.base import import_beam
 from cropfeed.runners.beam_options import parse_known, parse_leniently
 
 _POSITIONAL = ("recipe", "source", "out")

@@ -14,7 +14,6 @@ from cropfeed.cli.display import ProgressBar, say
 from cropfeed.messages import flag, size_text
 from cropfeed.options import declared_options
 from cropfeed.pipelines.options import BuildOptions, RecipeName
-from cropfeed.runners.beam_import import skip_optional_imports
 from cropfeed.storage.addresses import safe_to_show
 
 app = typer.Typer(
@@ -228,8 +227,6 @@ def bench(
 def main() -> None:
     arguments = sys.argv[1:]
     cut = arguments.index("--") if "--" in arguments else len(arguments)
-    if not any(argument.startswith("--runner") for argument in arguments[cut:]):
-        skip_optional_imports()
     try:
         app(arguments[:cut], prog_name="cropfeed", obj=arguments[cut + 1 :])
     except cropfeed.Error as error:

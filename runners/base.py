@@ -1,18 +1,21 @@
 """What every runner provides."""
 
+import gc
 import logging
 import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
-from cropfeed.runners.beam_import import beam_imported
 from cropfeed.runners.worker_errors import WorkerErrors
 
 MakeTransform = Callable[[int | None], Any]
 """Gives the job's root PTransform, for a number of threads in each step. None means every core of the worker."""
+_MOST_FROZEN_BY_PYTHON = 1000
+"""Python 3.12 starts with some frozen objects. If there are more, the program has called `gc.freeze` itself."""
 
 
 class Launch(ABC):
@@ -36,13 +39,26 @@ class Launch(ABC):
 
     def run(self, make_transform: MakeTransform, errors: WorkerErrors) -> None:
         """Runs the job, and raises a worker's `cropfeed.Error` as itself."""
-        with leaving_logging_alone(), errors.reraising(), beam_imported():
+        with leaving_logging_alone(), errors.reraising(), _beam_imported():
             self._run(make_transform, errors)
 
 
 def announce(text: str) -> None:
     """Tells the user where the job is, or what it waits for."""
     print(text, file=sys.stderr, flush=True)
+
+
+def import_beam(freeze: bool = False) -> None:
+    """Beam's import is a large part of a small build's time, and garbage collection is a large part of that."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        import_module("apache_beam.runners.portability.fn_api_runner")
+        if freeze:
+            gc.freeze()
+    finally:
+        if collects:
+            gc.enable()
 
 
 def new_pipeline(runner: Any, options: Any) -> Any:
@@ -52,6 +68,18 @@ def new_pipeline(runner: Any, options: Any) -> Any:
     pipeline = beam.Pipeline(runner, options)
     os.rmdir(pipeline.local_tempdir)
     return pipeline
+
+
+@contextmanager
+def _beam_imported() -> Iterator[None]:
+    """Each full collection during a job would search all of Beam's modules, for a quarter of a second."""
+    freeze = gc.get_freeze_count() <= _MOST_FROZEN_BY_PYTHON
+    try:
+        import_beam(freeze)
+        yield
+    finally:
+        if freeze:
+            gc.unfreeze()
 
 
 @contextmanager

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from cropfeed.errors import Error
-from cropfeed.runners.base import Launch, MakeTransform, announce, new_pipeline
-from cropfeed.runners.beam_import import import_beam
+from cropfeed.runners.base import Launch, MakeTransform, announce, import_beam, new_pipeline
 from cropfeed.runners.beam_options import parse_all, parse_known
 from cropfeed.runners.shipping import stage_cropfeed
 from cropfeed.runners.worker_errors import WorkerErrors

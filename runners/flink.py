@@ -10,8 +10,7 @@ from urllib.parse import urlsplit
 
 from cropfeed import checks
 from cropfeed.errors import Error
-from cropfeed.runners.base import Launch, MakeTransform, announce, new_pipeline
-from cropfeed.runners.beam_import import import_beam
+from cropfeed.runners.base import Launch, MakeTransform, announce, import_beam, new_pipeline
 from cropfeed.runners.beam_options import parse_all, parse_known
 from cropfeed.runners.flink_cluster import Cluster, is_this_machine
 from cropfeed.runners.flink_jar import ENTRY_CLASS, check_jar, download_jar, pack_job

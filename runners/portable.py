@@ -7,8 +7,7 @@ from pathlib import Path
 
 from cropfeed import checks
 from cropfeed.errors import Error
-from cropfeed.runners.base import Launch, MakeTransform, new_pipeline
-from cropfeed.runners.beam_import import import_beam
+from cropfeed.runners.base import Launch, MakeTransform, import_beam, new_pipeline
 from cropfeed.runners.beam_options import parse_known, parse_leniently
 from cropfeed.runners.shipping import stage_cropfeed
 from cropfeed.runners.worker_errors import WorkerErrors, root_cause

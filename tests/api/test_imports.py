@@ -72,8 +72,7 @@ def report(event, arguments):
         print("Unwanted:", event, arguments)
 
 sys.addaudithook(report)
-for name in ("tensorflow", "pandas", "boto3", "google.cloud.storage"):
-    atexit.register(lambda name: name in sys.modules and print("Unwanted:", name), name)
+atexit.register(lambda: "tensorflow" in sys.modules and print("Unwanted: TensorFlow"))
 from cropfeed.cli.main import main
 main()
 """
