@@ -91,7 +91,8 @@ class _ImageArray:
             self._held_from, index = self._block_at(position, last_wanted)
             order = [*self._counting, *(self._axes.index(letter) for letter in "HWC" if letter in self._axes)]
             self._held = self._array.read(index).transpose(order).reshape(-1, *self._shape)
-        return self._held[position - self._held_from].copy()
+        # A view would keep the whole block. Any transposing is left to the threads that decode.
+        return self._held[position - self._held_from].copy("K")
 
     def _block_at(self, position: int, last_wanted: int) -> tuple[int, Index]:
         """Gives the first position and the index of a block of images that includes this one."""
