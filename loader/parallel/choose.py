@@ -34,7 +34,7 @@ _SAMPLES_PER_RUN = {"raw": 2048, "tiles": 1024, OLD_TILES: 32, "source": 16}
 _COMPUTED_SAMPLES_PER_RUN = 512
 _SLOW_SAMPLES_PER_RUN = 64
 """This holds for samples that are transformed or fetched."""
-_SEPARATE_BATCHES_PER_RUN = 16
+_SEPARATE_BATCHES_PER_RUN = 8
 """Batches that differ in shape each become tensors of their own in tf.data's graph."""
 
 _RUNS_PER_BLOCK = 64
