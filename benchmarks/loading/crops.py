@@ -66,9 +66,10 @@ def _transpose(image: np.ndarray) -> np.ndarray:
 
 
 def as_floats(pixels: np.ndarray, low: float = 0, high: float = 1) -> np.ndarray:
-    """Spreads uint8 values over a range, as float32. This call takes half the time of NumPy's or PyTorch's."""
+    """Spreads unsigned values over a range, as float32. This call takes half the time of NumPy's or PyTorch's."""
     rows = pixels.reshape(len(pixels), -1)
-    return cv2.addWeighted(rows, (high - low) / 255, rows, 0, low, dtype=cv2.CV_32F).reshape(pixels.shape)
+    gain = (high - low) / np.iinfo(pixels.dtype).max
+    return cv2.addWeighted(rows, gain, rows, 0, low, dtype=cv2.CV_32F).reshape(pixels.shape)
 
 
 def with_gaussian_noise(workload: Workload, clean: np.ndarray, rng: np.random.Generator) -> np.ndarray:

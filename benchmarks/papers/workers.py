@@ -19,6 +19,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from benchmarks.loading import crops
 from benchmarks.machine import CORES, keep_freed_memory
 
 MESSAGE_BYTES = 8 << 20  # Passing a tensor between processes costs more than cropping a small batch.
@@ -28,7 +29,7 @@ RING = 2 * CORES + 2  # Each worker is two messages ahead of the one in use.
 
 def as_floats(_: np.random.Generator, *batch: np.ndarray) -> Sequence[np.ndarray]:
     """Unsigned integers are pixels. All else is ready."""
-    return [np.multiply(x, np.float32(1 / np.iinfo(x.dtype).max)) if x.dtype.kind == "u" else x for x in batch]
+    return [crops.as_floats(x) if x.dtype.kind == "u" else x for x in batch]
 
 
 @dataclass(frozen=True)
