@@ -117,7 +117,10 @@ def decode_pending(crops: np.ndarray, room: np.ndarray, decoded: np.ndarray) -> 
 
 @intrinsic
 def _finish_streaming(_context: Any) -> Any:
-    return types.void(), lambda _context, builder, _signature, _arguments: builder.fence("seq_cst")
+    def generate(_context: Any, builder: Any, _signature: Any, _arguments: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
 
 
 @intrinsic
