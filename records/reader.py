@@ -26,8 +26,6 @@ _LONGEST_SIDE = 1 << 28
 _REMEMBERED_SPLITS = 256
 _BYTES_AT_ONCE = 1 << 24
 _NO_RECORDS = np.empty(0, np.int64)
-_TOUCH_STRIDE = 512
-"""NumPy releases the GIL only for 500 values or more, so a stride of a whole page would keep it for most records."""
 
 
 class DamagedFile(DamagedDataset):
@@ -294,9 +292,6 @@ class _RecordChecks:
             np.column_stack(columns).astype(int).tolist()
         ):
             record = Memory(address, length, loaded.owner).array()
-            if length > 500 * _TOUCH_STRIDE:
-                # The checksum keeps the GIL, so any wait for the disk should be here.
-                record[::_TOUCH_STRIDE].max()
             if is_checked[number]:
                 continue
             try:
