@@ -30,7 +30,7 @@ Split = Annotated[str | None, typer.Option(metavar="NAME", help="The split to re
 Crop = Annotated[int | None, typer.Option(metavar="N", help="The crop's side in target pixels (192, if that fits).")]
 BatchSize = Annotated[int, typer.Option(metavar="N", help="Samples in a batch.")]
 Preset = Annotated[str | None, typer.Option(metavar="realesrgan", help="Make the inputs by this degradation model.")]
-Scale = Annotated[int | None, typer.Option(metavar="N", help="For --preset, on a dataset that stores no input.")]
+Scale = Annotated[int | None, typer.Option(metavar="N", help="Make inputs at this scale, if it is not the stored one.")]
 _FLAG_TYPES: dict[str, Any] = {"N": int, "F": float, "MB": float, "LOW HIGH": tuple[float, float]}
 
 
@@ -96,8 +96,9 @@ def build(
 
     if context.args:
         raise cropfeed.Error(
-            f"build takes one SOURCE and one OUT, and was also given {safe_to_show(context.args[0])}. "
-            "If SOURCE or a template has a *, put it in quotes."
+            f"build takes one SOURCE and one OUT, and was also given {safe_to_show(context.args[0])}.",
+            "To pair two folders, give the folder above them as SOURCE, and name them, as in --input lq --target gt.",
+            "If SOURCE or a template has a *, put it in quotes.",
         )
     given = {name: value for name, value in options.items() if value is not None}
     raise typer.Exit(build_and_show(recipe, source, out, beam_args=context.obj, **given))

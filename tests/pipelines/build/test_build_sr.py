@@ -89,7 +89,7 @@ def test_the_command_gives_one_message_for_an_undecodable_file(tmp_path):
         cropfeed.open(tmp_path / "out")
 
 
-def test_an_unquoted_glob_is_explained(photos, tmp_path):
+def test_a_second_source_is_explained_as_two_folders_or_an_unquoted_glob(photos, tmp_path):
     result = run_cropfeed("build", "sr", *sorted(photos.iterdir()), tmp_path, "--scale", "2")
     assert result.returncode == 1
-    assert "put it in quotes" in result.stderr
+    assert "put it in quotes" in result.stderr and "--input lq --target gt" in result.stderr
