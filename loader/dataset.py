@@ -125,6 +125,7 @@ def open(
     """Opens a split of the dataset at `path`. A list of paths, or a dict of weights or of tasks, is opened as one.
 
     Without `split` it shows `train`, and `eval_batches` reads `val`, else `test`, else the only split.
+    It does not read `train` in place of a `val` that `val_fraction` left empty.
     `cache` is a local folder that keeps up to `cache_size` megabytes of a remote dataset.
     """
     return Dataset(path, split, cache, cache_size)

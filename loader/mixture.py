@@ -53,6 +53,8 @@ class Component:
 
     def split_for(self, wanted: str | None, purpose: Purpose) -> str:
         names = list(self.manifest.splits)
+        if wanted is None:
+            self._check_both_splits_were_made(purpose)
         only = names if len(names) == 1 else []
         usual = {
             "training": ["train"],
@@ -64,6 +66,23 @@ class Component:
                 return name
         missing = wanted if wanted is not None else usual[purpose][0]
         raise Error(f"{self.storage.root} has no split {missing!r}. Set split to one of: {', '.join(names)}.")
+
+    def _check_both_splits_were_made(self, purpose: Purpose) -> None:
+        """Of few examples, `val_fraction` may move none or all. Neither split can then stand in for the other."""
+        names = list(self.manifest.splits)
+        fraction = max((source.selection.val_fraction for source in self.manifest.sources), default=0)
+        built = f"{self.storage.root} was built with {option('val_fraction', fraction)}, but"
+        if fraction and purpose == "evaluation" and names == ["train"]:
+            raise Error(
+                f"{built} no example went to val, so evaluation would score the training images. "
+                f"Build it again with a larger fraction and {option('overwrite', True)}, or add other images with "
+                f"{option('split', 'val')}. To score the training images, evaluate with {option('split', 'train')}."
+            )
+        if fraction and purpose == "training" and "train" not in names:
+            raise Error(
+                f"{built} no example was left in train. "
+                f"Build it again with more images, or with a smaller fraction and {option('overwrite', True)}."
+            )
 
 
 def read_manifests(

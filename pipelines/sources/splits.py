@@ -1,6 +1,7 @@
 """Tells from an example's path which split it belongs to."""
 
 import re
+from collections.abc import Collection
 
 from cropfeed.errors import Error
 from cropfeed.messages import option
@@ -34,6 +35,16 @@ def with_split(example: Example, options: BuildOptions, counts: BuildCounts) -> 
     ):
         split = "val"
     return example._replace(split=split)
+
+
+def empty_split_warning(splits: Collection[str], val_fraction: float | None) -> str | None:
+    """Says so if `val_fraction` moved no example or every one, as it may in a small dataset."""
+    if not val_fraction or not splits or ("train" in splits and "val" in splits):
+        return None
+    given, overwrite = option("val_fraction", val_fraction), option("overwrite", True)
+    if "train" in splits:
+        return f"With {given}, no example went to val. Give more images, or a larger fraction and {overwrite}."
+    return f"With {given}, no example is left in train. Give more images, or a smaller fraction and {overwrite}."
 
 
 def _split_hint(key: str) -> tuple[str, bool] | None:
