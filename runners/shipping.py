@@ -23,7 +23,8 @@ from cropfeed.errors import Error
 _SUBPACKAGES = ("cli", "loader", "pipelines", "records", "runners", "storage", "transforms")
 _LAUNCHER_ONLY = {"rich", "typer"}
 _EXTRA_BY_SCHEME = {"s3": "s3", "gs": "gcp"}
-_EXTRAS_IF_INSTALLED = ("video",)
+# Which kinds of file SOURCE holds is known only once the workers have listed it.
+_EXTRAS_IF_INSTALLED = ("arrays", "exr", "heic", "lmdb", "raw", "video")
 
 
 def stage_cropfeed(folder: Path, addresses: Iterable[str]) -> list[str]:

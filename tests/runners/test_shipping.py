@@ -8,6 +8,7 @@ from importlib import metadata
 
 import pytest
 from making import ROOT, run_python
+from packaging.requirements import Requirement
 
 import cropfeed
 from cropfeed.runners.images import write_build_context
@@ -64,6 +65,16 @@ def test_workers_get_this_process_s_versions_and_nothing_that_they_do_not_need(a
     assert {"apache-beam", "numpy", "numba", "pillow", "opencv-python-headless"} <= set(pins)
     assert all(metadata.version(name) == version for name, version in pins.items())
     assert set(pins) & {"gcsfs", "s3fs", "tensorflow", "tensorflow-datasets", "typer", "rich", "pytest"} == clients
+
+
+def test_workers_get_every_extra_that_reading_a_source_may_ask_for():
+    sources = [path for folder in ("pipelines", "storage", "transforms") for path in (ROOT / folder).rglob("*.py")]
+    asked = {name for path in sources for name in re.findall(r'needs_extra\("(\w+)"', path.read_text())}
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    # Only the launcher imports TFDS.
+    wanted = {Requirement(line).name.lower() for name in asked - {"tfds"} for line in extras[name]}
+    assert {"av", "pillow-heif", "openexr", "rawpy", "lmdb", "h5py", "scipy"} <= wanted
+    assert {f"{name}=={metadata.version(name)}" for name in wanted} <= set(worker_requirements([]))
 
 
 def test_requirements_follow_the_metadata(monkeypatch):
