@@ -11,6 +11,7 @@ from cropfeed.loader.options import usual_crop
 from cropfeed.messages import size_text
 from cropfeed.pipelines.build import run_build
 from cropfeed.pipelines.build.report import bad_example_line
+from cropfeed.pipelines.sources.splits import empty_split_warning
 from cropfeed.results import Bad, BuildReport
 
 _MOST_FOLDERS = 10
@@ -62,6 +63,8 @@ def build_and_show(recipe: str, source: str, out: str, **options: Any) -> int:
     if report.bad:
         say(f"{'Found' if report.dry_run else 'Left out'} {report.bad_count:,} bad example(s):")
         say(*_not_yet_shown(list(map(bad_example_line, report.bad)), shown))
+    if warning := empty_split_warning(report.splits, options.get("val_fraction")):
+        say(warning)
     if report.encoding == "raw" and not fits_in_memory(report.raw_bytes):
         say(
             f"{size_text(report.raw_bytes)} of raw pixels will not stay in this machine's memory, so loading will wait "
@@ -69,7 +72,11 @@ def build_and_show(recipe: str, source: str, out: str, **options: Any) -> int:
         )
     if report.dry_run:
         return int(bool(report.bad) and not options.get("skip_bad"))
-    _show_how_to_load(report, out)
+    path = json.dumps(out, ensure_ascii=False) if out.isprintable() else repr(out)
+    if options.get("no_target"):
+        _show_how_to_save_results(report, path)
+    else:
+        _show_how_to_load(report, path)
     return 0
 
 
@@ -120,9 +127,15 @@ def _show_summary(report: BuildReport) -> None:
         )
 
 
-def _show_how_to_load(report: BuildReport, out: str) -> None:
+def _show_how_to_save_results(report: BuildReport, path: str) -> None:
+    say("", "Save a model's results with:", "", "    import cropfeed")
+    for name in report.splits:
+        folder = "results" if len(report.splits) == 1 else f"results/{name}"
+        say(f'    cropfeed.evaluate(model, {path}, split="{name}", save="{folder}")')
+
+
+def _show_how_to_load(report: BuildReport, path: str) -> None:
     """Shows the calls for each framework that is installed, or else for NumPy."""
-    path = json.dumps(out, ensure_ascii=False) if out.isprintable() else repr(out)
     crop = usual_crop(report.shortest_training_side, report.scale)
     installed = [name for name in ("tensorflow", "torch") if find_spec(name)] or ["numpy"]
     say("", "Load it with:")

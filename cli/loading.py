@@ -97,11 +97,12 @@ def _measure(data: Dataset, options: dict[str, Any], seconds: float) -> LoaderSp
     is_waiting = busy < _BUSY * cores
     limit = "network" if is_waiting and network else "disk" if is_waiting and disk else "processor"
     raw_bytes = sum(split.raw_bytes() for split in splits)
-    advice = _advice(limit, splits[0].entry.encoding, raw_bytes, filler.settings.degrade is not None)
+    resizes = filler.settings.scale != filler.mixture.manifest.scale
+    advice = _advice(limit, splits[0].entry.encoding, raw_bytes, filler.settings.degrades, resizes)
     return LoaderSpeed(count * filler.settings.batch_size / elapsed, busy, cores, disk, network, limit, advice)
 
 
-def _advice(limit: str, encoding: str, raw_bytes: int, degrades: bool) -> str:
+def _advice(limit: str, encoding: str, raw_bytes: int, degrades: bool, resizes: bool) -> str:
     if encoding == OLD_TILES:
         return f"Tiles of format version 1 are slow to read. Run {CONVERT_TO_TILES}."
     if limit == "network":
@@ -117,4 +118,8 @@ def _advice(limit: str, encoding: str, raw_bytes: int, degrades: bool) -> str:
         return f"Each crop decodes a whole image. After {CONVERT_TO_TILES}, it decodes only its own pixels."
     if degrades:
         return "The work is spread over the cores; more of them would be faster."
+    if resizes:
+        return "Each input is resized from its target. A dataset that is built at this scale stores the inputs instead."
+    if encoding == "tiles":
+        return 'Decoding the tiles takes a little longer than copying. dtype="uint8" writes a quarter of the bytes.'
     return 'This is about as fast as memory can be written. dtype="uint8" writes a quarter of the bytes.'

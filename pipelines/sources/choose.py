@@ -81,8 +81,9 @@ def _image_files(tree: Tree, request: SourceRequest, is_paired: bool) -> Source:
     if is_paired:
         if not (options.input and options.target):
             raise Error(
-                f"This recipe needs {option('input')} and {option('target')}, "
-                f"such as {option('input', 'low/{id}.png')} and {option('target', 'high/{id}.png')}. "
+                f"This recipe needs {option('input')} and {option('target')}. "
+                f"They are folders in SOURCE, as in {option('input', 'lq')} {option('target', 'gt')}, "
+                f"or templates, as in {option('input', 'low/{id}.png')} {option('target', 'high/{id}.png')}. "
                 f"You can also give {option('pairs', 'FILE')}, or {option('side_by_side', 'input-left')}. "
                 f"For test images that have no target, add {option('no_target', True)}."
             )
