@@ -3,6 +3,7 @@
 The job's four stages are in `discover`, `plan`, `write` and `publish`. Beam is imported only when a job must run.
 """
 
+import logging
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from cropfeed.errors import BadExamples, Error, explain_os_errors
+from cropfeed.messages import for_python
 from cropfeed.options import takes_options
 from cropfeed.pipelines.build.job import BuildJob, describe_job
 from cropfeed.pipelines.build.report import error_in, make_report, spelled_for_python
@@ -26,6 +28,7 @@ from cropfeed.pipelines.build.shards import processes_for, warm_up
 from cropfeed.pipelines.build.shorthand import explaining_layouts, spelled_out
 from cropfeed.pipelines.counts import BuildCounts
 from cropfeed.pipelines.options import BuildArguments, BuildOptions, Progress, RecipeName
+from cropfeed.pipelines.sources.splits import empty_split_warning
 from cropfeed.results import BuildReport
 from cropfeed.runners.base import Launch
 from cropfeed.runners.launch import choose_launch
@@ -44,7 +47,10 @@ def build(recipe: RecipeName, source: Address, out: Address, **options: Any) -> 
     """
     if progress := options.get("progress"):
         options["progress"] = lambda done, report: progress(done, spelled_for_python(report))
-    return spelled_for_python(run_build(recipe, source, out, **options))
+    report = run_build(recipe, source, out, **options)
+    if warning := empty_split_warning(report.splits, options.get("val_fraction")):
+        logging.getLogger("cropfeed").warning(for_python(warning))
+    return spelled_for_python(report)
 
 
 def run_build(

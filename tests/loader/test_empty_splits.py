@@ -84,3 +84,8 @@ def test_the_command_says_that_a_split_is_empty(root, capsys, out, options, said
     assert command("build", "sr", root / "in", root / out, "--scale=1", *options) == 0
     lines = capsys.readouterr().out.splitlines()
     assert [line.partition(". ")[0] for line in lines if "no example" in line] == said
+
+
+def test_a_build_from_python_logs_that_a_split_is_empty(root, caplog):
+    cropfeed.build("sr", root / "in", root / "none", scale=1, val_fraction=NONE)
+    assert "With val_fraction=0.1, no example went to val" in caplog.text
