@@ -1,5 +1,6 @@
 import gc
 import os
+import pickle
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -39,6 +40,22 @@ def inspect_each_dofn_class_once():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(userstate, "get_dofn_specs", remembered)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def pickle_each_local_job():
+    """Only a large build starts worker processes. Beam's pickler accepts more than theirs, so it would hide a fault."""
+    from cropfeed.pipelines import build
+
+    run = build._run
+
+    def checked(job, launch, progress):
+        pickle.dumps(job if launch.is_local else None)
+        return run(job, launch, progress)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(build, "_run", checked)
         yield
 
 

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from cropfeed.errors import BadExample
@@ -37,7 +36,7 @@ class Source(ABC):
     input_count = 0
     """How many input images an example comes with."""
     templates: tuple[str, ...] = ()
-    value_types: Mapping[str, ValueType] = MappingProxyType({})
+    value_types: Mapping[str, ValueType] = {}
     """The names and types of each `Example.values`."""
     list_fields: Template | None = None
     """Reads a line of a list as the values of the shared fields."""
