@@ -4,7 +4,9 @@ import subprocess
 import sys
 import zipfile
 
+import numpy as np
 import pytest
+import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from making import published_bytes, write_images
@@ -39,6 +41,17 @@ def test_processes_give_the_same_bytes_and_bad_examples_as_threads(source, tmp_p
     assert (by_processes.bad, len(by_processes.bad)) == (by_threads.bad, 9)
     assert by_processes.shards_written > 2
     assert published_bytes(tmp_path / "processes") == published_bytes(tmp_path / "threads")
+
+
+def test_the_pages_of_a_file_that_no_template_names_reach_the_processes(tmp_path, monkeypatch):
+    (tmp_path / "in").mkdir()
+    pages = np.random.default_rng(0).integers(256, size=(5, 16, 16, 3), dtype=np.uint8)
+    tifffile.imwrite(tmp_path / "in/stack.tif", pages, photometric="rgb", metadata=None)
+    monkeypatch.setattr(shards, "_SOURCE_BYTES_PER_PROCESS", 1)
+    options = {"pages": True, "min_size": 1, "beam_args": ["--direct_num_workers=2"]}
+    cropfeed.build("compress", tmp_path / "in", tmp_path / "out", **options)
+    data = cropfeed.open(tmp_path / "out")
+    np.testing.assert_array_equal([data[number]["target"] for number in range(len(data))], pages)
 
 
 def test_a_script_needs_no_main_guard_and_its_workers_end_when_it_is_killed(source, tmp_path):
