@@ -17,7 +17,8 @@ from benchmarks.settings import Settings
 from benchmarks.tables import print_table
 
 KILLS = 50
-IMAGES = 400
+IMAGES = 1000
+"""This many make a build start a worker process."""
 
 
 class Broken(Exception):

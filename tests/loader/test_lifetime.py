@@ -34,6 +34,18 @@ def made(monkeypatch):
     gc.enable()
 
 
+def loader_threads():
+    return {thread for thread in threading.enumerate() if thread.name.startswith("cropfeed") and thread.is_alive()}
+
+
+def join_threads_since(before):
+    """A last run may yet start a thread that plans, which keeps the filler until its block is done."""
+    while threads := loader_threads() - before:
+        for thread in threads:
+            thread.join(60)
+            assert not thread.is_alive()
+
+
 def alive(made):
     # TensorFlow lets go of the arrays that it has finished with when it is next given one.
     tf.constant(np.zeros(1))
@@ -46,17 +58,14 @@ def test_numpy_batches_are_freed_at_once_with_their_threads(x2, made, steps, deg
     # Numba's compiler leaves cycles that refer to its callers.
     cropfeed.open(x2).batches(crop=8, batch_size=64, degrade=degrade)[0]
     gc.collect()
-    before = set(threading.enumerate())
+    before = loader_threads()
     iterator = iter(cropfeed.open(x2).batches(crop=8, batch_size=64, epochs=30, degrade=degrade))
     next(iterator)
-    threads = set(threading.enumerate()) - before
-    assert threads
+    assert loader_threads() - before
     assert alive(made)
     assert sum(1 for _ in islice(iterator, steps))
     del iterator
-    for thread in threads:
-        thread.join(60)
-        assert not thread.is_alive()
+    join_threads_since(before)
     assert not alive(made)
 
 
@@ -71,7 +80,9 @@ def test_numpy_batches_are_freed_at_once_with_their_threads(x2, made, steps, deg
 )
 def test_a_new_tf_dataset_each_epoch_leaves_nothing_behind(x2, made, load):
     for _ in range(2):
+        before = loader_threads()
         assert sum(1 for _ in load(x2))
+        join_threads_since(before)
         assert not alive(made)
     assert len(made[BatchFiller]) == 2
 
