@@ -9,7 +9,6 @@ from cropfeed import checks
 from cropfeed.errors import Error, needs_extra
 from cropfeed.loader.mixture import Addresses, Mixture, read_manifests
 from cropfeed.loader.options import CachedEvalOptions, CachedTrainOptions, EvalOptions, TrainOptions
-from cropfeed.loader.sampling.windows import WindowIndex
 from cropfeed.loader.settings.resolve import resolve
 from cropfeed.options import takes_options
 from cropfeed.storage.addresses import Address
@@ -85,6 +84,8 @@ class Dataset:
         self, batch_size: int, *, crop: int | tuple[int, int] | None = None, hosts: int = 1, frames: int | None = None
     ) -> int:
         """Counts the steps that show each example or window once, rounded up. Images under `crop` do not count."""
+        from cropfeed.loader.sampling.windows import WindowIndex
+
         per_step = checks.whole_number("batch_size", batch_size, 1) * checks.whole_number("hosts", hosts, 1)
         options = TrainOptions(crop=crop, batch_size=1, frames=frames, outputs="target", small="skip", augment=())
         settings = resolve(options, self._mixture.datasets)

@@ -39,6 +39,7 @@ def test_the_modules_that_everyone_may_import_depend_on_no_layer():
     [
         ("import cropfeed.cli.main", ["apache_beam", "tensorflow", "numpy"]),
         ("import cropfeed.cli.build", ["apache_beam", "tensorflow", "numba"]),
+        ("import cropfeed.cli.inspect\ncropfeed.open(sys.argv[1]).keys", ["apache_beam", "tensorflow", "numba"]),
         ("import cropfeed.pipelines.build.shards", ["apache_beam"]),
         ("cropfeed.open(sys.argv[1]).batches(crop=8, batch_size=2)[0]", ["apache_beam", "tensorflow"]),
     ],
