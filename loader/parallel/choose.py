@@ -25,6 +25,8 @@ _FEWEST_THREADS = 2
 
 _BYTES_PER_RUN = 64_000_000
 """A long chain of degradations gets fewer, since it takes as long with those."""
+_FETCHED_BYTES_PER_RUN = 10_000_000
+"""The first batch waits for its whole run, while all the threads share the network."""
 _SHARE_OF_MEMORY = 1 / 32
 """All the runs in flight take at most this much. A host may have a loader for each of eight GPUs."""
 _RUNS_WAITING = 3
@@ -80,7 +82,7 @@ def choose_parallelism(
     samples = min(samples, _COMPUTED_SAMPLES_PER_RUN) if computes else samples
     samples = min(samples, _SLOW_SAMPLES_PER_RUN) if settings.transform or mixture.is_remote else samples
     steps = max(count_steps(degrade or ()) for degrade in (settings.degrade, *settings.task_degrades))
-    run_bytes = _BYTES_PER_RUN // max(1, steps // 2)
+    run_bytes = _FETCHED_BYTES_PER_RUN if mixture.is_remote else _BYTES_PER_RUN // max(1, steps // 2)
     limits = [run_bytes // batch_bytes, in_flight // (threads + _RUNS_WAITING), samples // settings.batch_size]
     if not are_alike:
         limits.append(_SEPARATE_BATCHES_PER_RUN)
