@@ -109,8 +109,7 @@ class CropReader:
     def _read(self, part: slice, pending: bool) -> LoadedCrops:
         each = slice(part.start * self._frames, part.stop * self._frames)
         crops, owners = self._crops[each], []
-        table = np.zeros((len(crops), COLUMNS), np.int64)
-        table[:, ITEMSIZE], table[:, FLIPS] = crops["itemsize"], self._flips[each]
+        table = crop_table(np.zeros(len(crops), np.int64), 0, crops["itemsize"], self._flips[each])
         for split, ours in self._by_split(each):
             owners.append(split.read_crops(crops[ours], self._role, pending))
             _place(table, ours, owners[-1])

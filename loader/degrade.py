@@ -21,7 +21,7 @@ from cropfeed.loader.degrade_kernel import (
     write_target,
 )
 from cropfeed.loader.mixture import Mixture
-from cropfeed.loader.outputs import ArraySpec, ImageFormat
+from cropfeed.loader.outputs import FOR_COMPUTING, ArraySpec, ImageFormat
 from cropfeed.loader.sampling.samples import Samples
 from cropfeed.loader.settings import LoaderSettings
 from cropfeed.records.memory import BufferPool
@@ -33,7 +33,6 @@ from cropfeed.transforms.random import derive
 
 _GROUP_BYTES = 500_000
 """A pointwise step in Python gets as many samples at once as fit the processor's cache."""
-_FOR_DEGRADING = ImageFormat("float32", ((0,), (255,)), "NHWC", streams=False)
 _FLOAT = np.dtype(np.float32)
 _NO_WINDOW = np.empty(0, _FLOAT)
 _NO_SINK = BatchSink(0, 0, 0, 0, 0, np.empty((0, 0, 0), _FLOAT), 0, 0, _NO_WINDOW)
@@ -72,7 +71,7 @@ class Degrader:
         self.chain.check_ends_at_one_size(settings.scale, settings.frames)
         self.chain.check_channels(self._channels)
         read = partial(BatchWriter, self._channels, mixture.itemsizes)
-        self._reader = (*_kernels_of(read(_FOR_DEGRADING)), self._channels)
+        self._reader = (*_kernels_of(read(FOR_COMPUTING)), self._channels)
         self._runner, self._pool = program.program_address(), BufferPool()
         names, form, frames = settings.outputs.names, settings.formats["target"], settings.frames
         first, count = (0, frames) if form.stack == "time" else (frames // 2, 1)
